@@ -1,0 +1,1 @@
+"""Comparisons with peers that are too heavy for the book build."""

@@ -1,0 +1,53 @@
+"""The race: `python -m benchmarks.race [method ...]`.
+
+Each finished run is appended to `results/race.csv`, and a run that stands there is not repeated.
+Delete a method's rows to run it again.
+"""
+
+import csv
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from benchmarks.judge import SLOW_TASKS, THRESHOLDS
+
+TABLE = Path(__file__).parent / "results" / "race.csv"
+COLUMNS = ["method", "task", "seed", "final_return", "steps", "cpu", "solved_steps", "solved_cpu"]
+PEERS = ("ppo", "ars")
+OURS = ("smc", "mh", "reinforce", "cma", "smc-gymnasium")
+
+
+def seeds(method: str, task: str) -> int:
+    """Ten seeds where a run takes under a minute or so, and three elsewhere."""
+    if method == "smc-gymnasium":
+        return 0 if task in SLOW_TASKS else 3
+    if task in SLOW_TASKS:
+        return 3 if method in (*PEERS, "smc", "cma") else 0
+    return 10 if method in OURS or task == "CartPole-v1" else 3
+
+
+def run(method: str, task: str, seed: int) -> dict[str, Any]:
+    entrants = import_module("benchmarks.peers" if method in PEERS else "benchmarks.entrants")
+    return {"method": method, "task": task, "seed": seed, **entrants.run(method, task, seed)}
+
+
+def main(methods: list[str]) -> None:
+    if unknown := set(methods) - {*PEERS, *OURS}:
+        sys.exit(f"Unknown methods {sorted(unknown)}. Choose from {[*PEERS, *OURS]}.")
+    if not TABLE.exists():
+        TABLE.write_text(",".join(COLUMNS) + "\n")
+    rows = csv.DictReader(TABLE.read_text().splitlines())
+    done = {(row["method"], row["task"], int(row["seed"])) for row in rows}
+    jobs = [(m, task, s) for task in THRESHOLDS for m in methods for s in range(seeds(m, task))]
+    pending = (delayed(run)(*job) for job in jobs if job not in done)
+    for row in Parallel(n_jobs=-1, batch_size=1, return_as="generator_unordered")(pending):
+        print(row, flush=True)
+        with TABLE.open("a") as file:
+            csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or [*PEERS, *OURS])

@@ -1,0 +1,64 @@
+"""What an algorithm is: frozen settings, a state, and a step from one state to the next."""
+
+import abc
+import dataclasses
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+import pydantic
+from pydantic import Field
+
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import Simulator
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=10_000_000)]
+Report = dict[str, float]
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(cls: type[T]) -> type[T]:
+    """Make a frozen, keyword-only dataclass whose values are checked against their annotations."""
+    config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config)  # type: ignore[return-value]
+
+
+@settings
+class Algorithm(abc.ABC):
+    """The settings of a method, and the method itself.
+
+    A state is a named tuple of arrays and numbers, with the current `parameters` among them. It is
+    never changed in place, so the last one is whole even if a step is interrupted.
+    """
+
+    name: ClassVar[str]
+    State: ClassVar[Any]
+    default_policy: ClassVar[str] = "linear"  # where observations are not discrete
+    is_chain: ClassVar[bool] = False  # whether its iterates are kept as draws
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_settings(cls, given: Any) -> Any:
+        allowed = [field.name for field in dataclasses.fields(cls)]
+        if unknown := set(given.kwargs or ()) - set(allowed):
+            raise ValueError(f"Unknown settings {sorted(unknown)}. Choose from {allowed}.")
+        return given
+
+    def check(self, policy: Policy) -> None:  # noqa: B027 (most methods take any policy)
+        """Raise ValueError if the method cannot train this policy."""
+
+    @abc.abstractmethod
+    def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> Any:
+        """The first state. `policy` holds the starting point."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: Any, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> tuple[Any, Report]:
+        """The next state, and a row for the history that begins with `mean_return`."""
+
+    def search_space(self) -> dict[str, tuple[float, float]]:
+        """The settings that `tune` varies by default, with their ranges."""
+        return {}

@@ -1,0 +1,125 @@
+"""Algorithm 1 of the MCMC paper: Metropolis-Hastings on φ(θ) exp(r/T), while T falls."""
+
+import math
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from rlbayes.algorithms import buffer
+from rlbayes.algorithms.acceptance import Rule, accepts, log_prior_ratio
+from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, settings
+from rlbayes.checks import episode_keys
+from rlbayes.estimators.returns import rewards_to_go
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import Simulator
+
+
+class ChainState(NamedTuple):
+    parameters: np.ndarray
+    reward: float  # r̂, the estimate that the chain compares
+    mean_return: float  # the same, unless r̂ comes from a buffer
+    temperature: float
+
+
+def first_temperature(returns: np.ndarray) -> float:
+    """A temperature in the units of the returns, low enough for the chain to climb at once."""
+    return 0.1 * float(returns.std())
+
+
+@settings
+class MetropolisHastings(Algorithm):
+    """`"mh"`: simulated annealing over the policy's parameters.
+
+    As printed, Algorithm 1 has `estimate="stored"`, `random_start=True`, and numbers for
+    `proposal_scale` and `temperature`. It is an optimiser: for correct draws at a fixed
+    temperature, use `sample_posterior`.
+
+    Attributes:
+        proposal_scale: Σ = proposal_scale² I. With None, each proposal has a random scale between
+            0.03 and 1, so that some of them suit the problem.
+        temperature: The first T, in units of return. None takes a tenth of the first returns' sd.
+        cooling: ε, the factor on T at each iteration. With 1, T stays fixed.
+        prior_scale: φ = N(0, prior_scale² I). None is flat, as in the authors' code.
+        episodes: Episodes behind each estimate, when there is no buffer.
+        estimate: The current θ keeps its "stored" estimate, or gets a "fresh" one at each
+            iteration, or one on random numbers "shared" with the proposal.
+        rule: "printed" accepts every uphill move. "metropolis" consults the prior on those too.
+        random_start: Add a draw from N(0, Σ) to the starting point.
+        buffer: Estimate the mean reward-to-go over this many steps, in place of the return.
+        batch: Average only this many of the buffer's steps.
+
+    >>> MetropolisHastings(cooling=0.9).cooling
+    0.9
+    """
+
+    name: ClassVar[str] = "mh"
+    State: ClassVar[type] = ChainState
+    is_chain: ClassVar[bool] = True
+
+    proposal_scale: Positive | None = None
+    temperature: Positive | None = None
+    cooling: Share = 0.99
+    prior_scale: Positive | None = None
+    episodes: Count = 16
+    estimate: Literal["stored", "fresh", "shared"] = "shared"
+    rule: Rule = "printed"
+    random_start: bool = False
+    buffer: Count | None = None
+    batch: Count | None = None
+
+    def __post_init__(self) -> None:
+        buffer.check_sizes(self.buffer, self.batch)
+        if self.buffer and self.estimate == "shared":
+            raise ValueError('Buffers cannot share random numbers. Set estimate="stored".')
+
+    def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> ChainState:
+        theta = policy.parameters
+        if self.random_start:
+            theta = self._propose(theta, rng)
+        reward, mean_return, returns = self._measure(theta, simulator, policy, rng)
+        return ChainState(theta, reward, mean_return, self.temperature or first_temperature(returns))
+
+    def step(
+        self, state: ChainState, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> tuple[ChainState, Report]:
+        theta, reward, mean_return, temperature = state
+        proposal = self._propose(theta, rng)
+        if self.estimate == "shared":
+            keys = episode_keys(rng, self.episodes)
+            both = simulator.run(policy, np.array([theta, proposal]), keys).returns
+            reward, new_reward = mean_return, new_return = both.mean(axis=1).tolist()
+        else:
+            if self.estimate == "fresh":
+                reward, mean_return, _ = self._measure(theta, simulator, policy, rng)
+            new_reward, new_return, _ = self._measure(proposal, simulator, policy, rng)
+
+        prior = log_prior_ratio(proposal, theta, self.prior_scale)
+        accepted = accepts(new_reward - reward, temperature, prior, self.rule, rng)
+        if accepted:
+            theta, reward, mean_return = proposal, new_reward, new_return
+
+        report = {"mean_return": mean_return, "proposal_return": new_return}
+        report |= {"accepted": accepted, "temperature": temperature}
+        if self.buffer:
+            report |= {"reward_to_go": reward, "proposal_reward_to_go": new_reward}
+        return ChainState(theta, reward, mean_return, temperature * self.cooling), report
+
+    def _propose(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        scale = self.proposal_scale or math.exp(rng.uniform(math.log(0.03), 0))
+        return theta + scale * rng.standard_normal(len(theta))
+
+    def _measure(
+        self, theta: np.ndarray, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> tuple[float, float, np.ndarray]:
+        """r̂, the mean return, and the returns."""
+        if self.buffer is None:
+            returns = simulator.run(policy, theta, episode_keys(rng, self.episodes)).returns
+            mean = float(returns.sum()) / self.episodes
+            return mean, mean, returns
+        steps = buffer.fill(simulator, policy, theta, rng, self.episodes, self.buffer)
+        ahead = rewards_to_go(steps.rewards, steps.lengths, 1.0)
+        batch = ahead[buffer.pick(len(ahead), self.batch, rng)]
+        return float(batch.mean()), float(steps.returns.mean()), steps.returns
+
+    def search_space(self) -> dict[str, tuple[float, float]]:
+        return {"proposal_scale": (0.01, 10.0), "cooling": (0.9, 1.0)}

@@ -1,0 +1,33 @@
+"""Weighing and resampling a population."""
+
+import numpy as np
+
+from rlbayes.fastmath import jit
+
+
+@jit
+def coldness(values: np.ndarray, keep: float) -> float:
+    """The b at which weights exp(b · value) leave the share `keep` of the effective sample size.
+
+    If more than that share tie for the best value, it is a b so large that only they survive.
+    """
+    gaps = values - values.max()
+    span = -gaps.min()
+    if span <= 1e-12 * np.abs(values).max():
+        return 0.0
+    low, high = -8.0, 20.0  # the logarithm of b × span
+    for _ in range(20):
+        middle = (low + high) / 2
+        weights = np.exp(np.exp(middle) / span * gaps)
+        if weights.sum() ** 2 > keep * len(values) * (weights**2).sum():
+            low = middle
+        else:
+            high = middle
+    return np.exp(low) / span
+
+
+def resample(log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: the survivors' indices, in order, so that relatives are neighbours."""
+    running = np.exp(log_weights - log_weights.max()).cumsum()
+    teeth = (rng.random() + np.arange(len(running))) / len(running)
+    return np.searchsorted(running[:-1], teeth * running[-1], side="right")

@@ -1,0 +1,91 @@
+"""Tempered sequential Monte Carlo as an optimiser: reweigh, resample, move, for ever colder."""
+
+import math
+from typing import Annotated, ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from rlbayes import checks
+from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, settings
+from rlbayes.algorithms.particles import coldness, resample
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import Simulator
+
+FINALISTS = 3
+
+
+class PopulationState(NamedTuple):
+    parameters: np.ndarray  # the best particle on fresh episodes
+    particles: np.ndarray
+    center: np.ndarray  # the prior's mean
+    stages: int
+
+
+@settings
+class SMC(Algorithm):
+    """`"smc"`: a population of policies, each stage colder than the last.
+
+    Its moves have no accept step, so the particles are not draws from a posterior. For those, use
+    `sample_posterior(..., method="smc")`.
+
+    Attributes:
+        particles: The size of the population.
+        episodes: Episodes for each particle in a stage, on shared random numbers.
+        keep: Each stage cools until this share of the effective sample size is left.
+        prior_scale: The prior is N(starting point, prior_scale² I).
+        first_step: The size of the first Crank-Nicolson moves, as a share of `prior_scale`.
+        last_step: The size that they shrink toward.
+        half_life: Stages in which the size falls half way to `last_step`.
+        final_episodes: Fresh episodes on which each stage picks its best particle.
+    """
+
+    name: ClassVar[str] = "smc"
+    State: ClassVar[type] = PopulationState
+    default_policy: ClassVar[str] = "mlp"
+
+    particles: Annotated[int, Field(ge=4, le=100_000)] = 128
+    episodes: Count = 4
+    keep: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    prior_scale: Positive = 4.0
+    first_step: Share = 0.25
+    last_step: Share = 0.05
+    half_life: Positive = 50.0
+    final_episodes: Count = 16
+
+    def check(self, policy: Policy) -> None:
+        size = self.particles * len(policy.parameters)
+        checks.fits_in_memory("The population", 4 * size, "Use fewer particles.")
+
+    def start(
+        self, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> PopulationState:
+        center = policy.parameters
+        particles = rng.normal(center, self.prior_scale, (self.particles, len(center)))
+        return PopulationState(center, particles, center, 0)
+
+    def step(
+        self, state: PopulationState, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> tuple[PopulationState, Report]:
+        best, particles, center, stages = state
+        keys = checks.episode_keys(rng, self.episodes)
+        returns = simulator.run(policy, particles, keys).returns.mean(axis=1)
+        survivors = particles[resample(coldness(returns, self.keep) * returns, rng)]
+
+        # The luckiest particle is rarely the best. The survivors' mean has their noise averaged out.
+        leaders = particles[np.argsort(-returns, kind="stable")[:FINALISTS]]
+        finalists = np.vstack([survivors.mean(axis=0), best, leaders])
+        keys = checks.episode_keys(rng, self.final_episodes)
+        fresh = simulator.run(policy, finalists, keys).returns.mean(axis=1)
+
+        shrunk = 0.5 ** (stages / self.half_life)
+        size = self.last_step + (self.first_step - self.last_step) * shrunk
+        noise = self.prior_scale * rng.standard_normal(particles.shape)
+        moved = center + math.sqrt(1 - size**2) * (survivors - center) + size * noise
+
+        report = {"mean_return": float(returns.mean()), "best_return": float(fresh.max())}
+        state = PopulationState(finalists[fresh.argmax()], moved, center, stages + 1)
+        return state, report | {"step_size": size}
+
+    def search_space(self) -> dict[str, tuple[float, float]]:
+        return {"prior_scale": (0.3, 30.0), "last_step": (0.005, 0.5), "half_life": (3.0, 1000.0)}

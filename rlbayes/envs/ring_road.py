@@ -1,0 +1,116 @@
+"""Twenty-two cars on a ring, one of which learns: the Flow benchmark (Wu et al. 2017).
+
+Cars are 5 m long. The other 21 follow the intelligent driver model,
+
+    acceleration = 1 − (v/30)⁴ − (s*/gap)²,   s* = 2 + max(0, v + v (v − v_lead) / (2√1.5)),
+
+with noise of standard deviation 0.2 √dt, and dt = 0.1 s. For the first 750 steps car 0 drives like
+them, and stop-and-go waves form. No car may exceed the speed from which it could stop behind its
+leader if both braked at 4.5 m/s², with a reaction time of one step.
+
+State rows: the observation (v/15, (v_lead − v)/15, headway/270), car 0's position, the ring's
+length, then each car's speed and each car's gap to the one ahead. Car k follows car k + 1.
+"""
+
+import math
+
+import numpy as np
+
+from rlbayes.envs.base import Block, CompiledEnv, box, kernel
+from rlbayes.fastmath import clip, f32, inline, jit, normal, uniform
+
+CARS, CAR_LENGTH, DT, WARM_UP = 22, 5.0, 0.1, 750
+POSITION, LENGTH, SPEED, GAP = 3, 4, 5, 5 + CARS
+
+
+@inline
+def _human(v: float, lead: float, gap: float, noise: float) -> float:
+    wanted = f32(2) + max(f32(0), v + v * (v - lead) * f32(0.5 / math.sqrt(1.5)))
+    crowding, haste = wanted / max(gap, f32(1e-3)), v * v * f32(1 / 900)
+    return f32(1) - haste * haste - crowding * crowding + f32(0.2 * math.sqrt(DT)) * noise
+
+
+@inline
+def _next_speed(v: float, acceleration: float, lead: float, gap: float) -> float:
+    room = max(gap - f32(0.1), f32(0))
+    safe = np.sqrt(f32(0.45**2) + lead * lead + f32(9) * room) - f32(0.45)
+    return clip(v + f32(DT) * acceleration, 0, max(safe, f32(0)))
+
+
+@jit
+def _drive(b: Block, channel: int, is_learning: bool) -> None:
+    """Advance every car by one step. `reward` serves as scratch space."""
+    s, first_speed = b.state, b.reward
+    for i in range(b.n):
+        first_speed[i] = s[SPEED, i]
+    for car in range(CARS):
+        v, gap = s[SPEED + car], s[GAP + car]
+        lead = s[SPEED + car + 1] if car < CARS - 1 else first_speed
+        if car == 0 and is_learning:
+            for i in range(b.n):
+                v[i] = _next_speed(v[i], b.action[0, i], lead[i], gap[i])
+        else:
+            for i in range(b.n):
+                acceleration = _human(v[i], lead[i], gap[i], normal(b.key[i], channel + car))
+                v[i] = _next_speed(v[i], acceleration, lead[i], gap[i])
+    for car in range(CARS):
+        v, gap, lead = s[SPEED + car], s[GAP + car], s[SPEED + (car + 1) % CARS]
+        for i in range(b.n):
+            gap[i] += f32(DT) * (lead[i] - v[i])
+    for i in range(b.n):
+        s[POSITION, i] += f32(DT) * s[SPEED, i]
+        s[0, i] = s[SPEED, i] * f32(1 / 15)
+        s[1, i] = (s[SPEED + 1, i] - s[SPEED, i]) * f32(1 / 15)
+        s[2, i] = (s[GAP, i] + f32(CAR_LENGTH)) * f32(1 / 270)
+
+
+@kernel(cache=True)
+def _reset(b: Block) -> None:
+    shortest, longest = b.constants
+    for i in range(b.n):  # at rest, spread evenly over all but 50 m of the ring
+        b.state[LENGTH, i] = shortest + (longest - shortest) * uniform(b.key[i], 0)
+        b.state[GAP : GAP + CARS, i] = (b.state[LENGTH, i] - 50) / CARS - CAR_LENGTH
+        b.state[GAP + CARS - 1, i] += 50
+    for step in range(WARM_UP):
+        _drive(b, 1 + step * CARS, np.bool_(False))
+
+
+@kernel(cache=True)
+def _step(b: Block) -> None:
+    _drive(b, np.int64(0), np.bool_(True))
+    for i in range(b.n):
+        b.reward[i] = f32(-4) * abs(b.action[0, i])
+    for car in range(CARS):
+        v, gap = b.state[SPEED + car], b.state[GAP + car]
+        for i in range(b.n):
+            b.reward[i] += f32(0.2 / CARS) * v[i]
+            b.terminated[i] |= gap[i] < f32(0)
+
+
+class RingRoad(CompiledEnv):
+    """`rlbayes/RingRoad-v0`. The action is car 0's acceleration, from -1 to 1 m/s².
+
+    A step pays 0.2 × the mean speed − 4 × |acceleration|. A collision ends the episode.
+
+    Args:
+        length: The ring's length in metres, or a (shortest, longest) pair that each episode
+            draws from.
+    """
+
+    def __init__(self, length: float | tuple[float, float] = 260.0) -> None:
+        ends = np.array(length, float).ravel()
+        if len(ends) not in (1, 2) or not 170 <= ends[0] <= ends[-1] <= 1000:
+            raise ValueError(f"length must be 170 to 1000 m, or a rising pair, not {length!r}.")
+        spaces = box([-np.inf] * 3, [np.inf] * 3), box([-1], [1])
+        super().__init__(_reset, _step, *spaces, hidden_rows=2 + 2 * CARS, constants=ends[[0, -1]])
+
+    @property
+    def speeds(self) -> np.ndarray:
+        """Each car's speed, in m/s."""
+        return self.state[SPEED:GAP].astype(float)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each car's place on the ring, in metres."""
+        ahead = np.cumsum(np.append(0, self.state[GAP:-1] + CAR_LENGTH))
+        return (self.state[POSITION] + ahead) % self.state[LENGTH]

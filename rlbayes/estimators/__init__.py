@@ -1,0 +1,10 @@
+"""Pure functions of arrays: returns, importance sampling, Fisher matrices and gradients."""
+
+from rlbayes.estimators.entropy import entropy_gradient
+from rlbayes.estimators.quadrature import (
+    bayesian_gradient,
+    bayesian_quadrature,
+    monte_carlo_gradient,
+)
+
+__all__ = ["bayesian_gradient", "bayesian_quadrature", "entropy_gradient", "monte_carlo_gradient"]

@@ -1,0 +1,81 @@
+"""The Fisher matrix G = E[u uᵀ] of a trajectory's score u: equation 16 of the quadrature paper.
+
+The paper does not say how to estimate it. Averaging u uᵀ over the stored trajectories turns its
+Bayesian gradient into the Monte Carlo one. Summing over each visited state's actions does not.
+"""
+
+import numpy as np
+
+from rlbayes.fastmath import jit
+from rlbayes.policies import network
+from rlbayes.policies.network import Network
+
+
+def from_trajectories(scores: np.ndarray) -> np.ndarray:
+    """The mean of u uᵀ over the rows u of `scores`."""
+    return scores.T @ scores / len(scores)
+
+
+def from_states(net: Network, theta: np.ndarray, rows: np.ndarray, episodes: int) -> np.ndarray:
+    """Σₜ Σₐ π ∇log π ∇log πᵀ over the observations `rows`, divided by the number of episodes."""
+    index, value, hidden, z = network.single(net, theta, rows)
+    curvature = _output_fisher(net, z)
+    if not (net.hidden or net.is_gaussian):
+        return _sparse_sum(index, value, curvature, net.features) / episodes
+    total, chunk = np.zeros((len(theta), len(theta))), 1 + 2**20 // (len(theta) * z.shape[1])
+    for first in range(0, len(rows), chunk):
+        part = slice(first, first + chunk)
+        ones = np.ones(len(z[part]), np.int64)
+        units = (np.tile(unit, (len(ones), 1)) for unit in np.eye(z.shape[1]))
+        steps = index[part], value[part], hidden[part]
+        jacobian = np.stack([network.backward(net, theta, *steps, u, ones) for u in units], axis=1)
+        total += np.tensordot(jacobian, curvature[part] @ jacobian, ((0, 1), (0, 1)))
+    return total / episodes
+
+
+@jit
+def _output_fisher(net: Network, z: np.ndarray) -> np.ndarray:
+    """Each step's Fisher matrix with respect to the network's outputs."""
+    curvature = np.zeros((len(z), z.shape[1], z.shape[1]))
+    if net.is_gaussian:
+        for t in range(len(z)):
+            for k in range(net.outputs):
+                curvature[t, k, k] = np.exp(-2 * z[t, net.outputs + k])
+                curvature[t, net.outputs + k, net.outputs + k] = 2
+        return curvature
+    p, first = network.softmax(net, z), 0
+    for size in net.choices:
+        for t in range(len(z)):
+            for j in range(first, first + size):
+                for k in range(first, j):  # p (1 − p) would round to nothing as p nears 1
+                    both = p[t, j] * p[t, k]
+                    curvature[t, j, k] = curvature[t, k, j] = -both
+                    curvature[t, j, j] += both
+                    curvature[t, k, k] += both
+        first += size
+    return curvature
+
+
+@jit
+def _sparse_sum(
+    index: np.ndarray, value: np.ndarray, curvature: np.ndarray, features: int
+) -> np.ndarray:
+    """Σₜ φφᵀ ⊗ curvature, over the active features alone. Their indices rise along a row."""
+    outputs = curvature.shape[1]
+    flat = curvature.reshape(len(curvature), -1)
+    blocks = np.zeros((features * features, outputs * outputs))
+    for t in range(len(index)):
+        for a in range(index.shape[1]):
+            for b in range(a, index.shape[1]):
+                at, product = np.uint64(index[t, a] * features + index[t, b]), value[t, a]
+                product *= value[t, b]
+                for k in range(outputs * outputs):
+                    blocks[at, k] += product * flat[t, k]
+    total = np.empty((features * outputs, features * outputs))
+    for f in range(features):
+        for j in range(outputs):
+            for g in range(features):
+                at = min(f, g) * features + max(f, g)
+                for k in range(outputs):
+                    total[f * outputs + j, g * outputs + k] = blocks[at, j * outputs + k]
+    return total

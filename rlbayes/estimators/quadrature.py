@@ -1,0 +1,104 @@
+"""Bayesian quadrature, and the gradient that the quadrature paper estimates with it.
+
+To integrate F·G where G is known, put a Gaussian process on F. Given values Y at μ points, the
+integral is Gaussian too (equations 3 to 6):
+
+    mean = ρ₀ + Zᵀ (K + σI)⁻¹ (Y − F₀),    covariance = V₀ − Zᵀ (K + σI)⁻¹ Z.
+
+For the gradient, F is a trajectory's return and G is its probability times its score.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rlbayes import checks
+
+Kernel = Literal["fisher", "gaussian"]
+PriorMean = Literal["least-squares", "constant", "zero"]
+
+
+class Integral(NamedTuple):
+    """The Gaussian posterior of an integral."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+def _whiten(matrix: np.ndarray, ridge: float, columns: np.ndarray) -> np.ndarray:
+    """L⁻¹ columns, where L Lᵀ = matrix + ridge·I. A further trace of ridge lets it be singular."""
+    from scipy.linalg import cholesky, solve_triangular  # slow to import, and rarely needed
+
+    padded = matrix.copy()
+    padded.flat[:: len(matrix) + 1] += ridge + 1e-12 * matrix.trace() + 1e-300
+    lower = cholesky(padded, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(solve_triangular(lower, columns, lower=True, check_finite=False))
+
+
+def bayesian_quadrature(
+    gram: np.ndarray,
+    kernel_integrals: np.ndarray,
+    residuals: np.ndarray,
+    prior: tuple[Any, Any],
+    noise: float,
+) -> Integral:
+    """The posterior of an integral with d components: equation 6 and its covariance.
+
+    Args:
+        gram: K, the kernel between the μ points. Shape (μ, μ).
+        kernel_integrals: Z, the integral of k(·, point) G for each point. Shape (μ, d).
+        residuals: Y − F₀, the values less the prior mean. Shape (μ,).
+        prior: The integral's prior mean ρ₀, and its prior covariance: ∬ G k Gᵀ.
+        noise: σ, the variance of the noise in the values.
+    """
+    solved = _whiten(gram, noise, np.column_stack([residuals, kernel_integrals]))
+    surprise, reach = solved[:, 0], solved[:, 1:]
+    return Integral(prior[0] + reach.T @ surprise, prior[1] - reach.T @ reach)
+
+
+def monte_carlo_gradient(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Equation 28: the mean of return × score. `scores` has one row a trajectory."""
+    return returns @ scores / len(returns)
+
+
+def bayesian_gradient(
+    scores: np.ndarray,
+    returns: np.ndarray,
+    fisher: np.ndarray,
+    *,
+    noise: float = 0.1,
+    prior_mean: PriorMean = "least-squares",
+    kernel: Kernel = "fisher",
+) -> Integral:
+    """The posterior of the gradient: equations 14 to 19.
+
+    Args:
+        scores: Uᵀ, the gradient of log Pr(ξ) for each trajectory. Shape (μ, d).
+        returns: Y. Shape (μ,).
+        fisher: G. It may be singular.
+        noise: σ.
+        prior_mean: "least-squares" is equation 14, with the shortest ω. It leaves the kernel
+            nothing to explain, so the mean is then Gω. "constant" is the mean of the returns.
+        kernel: "fisher" is equation 17. "gaussian" is exp(−distance²/2r) in the metric G⁻¹ of rank
+            r. Its integrals treat the score, a sum over many steps, as normally distributed.
+    """
+    checks.one_of("prior_mean", prior_mean, ("least-squares", "constant", "zero"))
+    checks.one_of("kernel", kernel, ("fisher", "gaussian"))
+    if prior_mean == "least-squares":
+        omega = np.linalg.lstsq(scores, returns, rcond=1e-8)[0]
+        residuals, prior_integral = returns - scores @ omega, fisher @ omega  # equation 16
+    else:  # a constant integrates to zero, because the score has mean zero
+        residuals = returns - returns.mean() * (prior_mean == "constant")
+        prior_integral = np.zeros(len(fisher))
+    ridge = 1e-8 * fisher.trace() / len(fisher) + 1e-100
+    white = _whiten(fisher, ridge, scores.T)
+    gram, integrals, prior_covariance = white.T @ white, scores, fisher  # equations 17 and 19
+    if kernel == "gaussian":
+        rank = max(_whiten(fisher, ridge, _whiten(fisher, ridge, fisher).T).trace(), 1)
+        size = gram.diagonal()
+        gram = np.exp(-np.maximum(size[:, None] + size - 2 * gram, 0) / (2 * rank))
+        overlap = (rank / (rank + 1)) ** (rank / 2) * np.exp(-size / (2 * (rank + 1)))
+        integrals = scores * overlap[:, None] / (rank + 1)
+        prior_covariance = fisher * (rank / (rank + 2)) ** (rank / 2) / (rank + 2)
+    prior = prior_integral, prior_covariance
+    return bayesian_quadrature(gram, integrals, residuals, prior, noise)

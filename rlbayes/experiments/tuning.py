@@ -1,0 +1,150 @@
+"""A search for settings, on seeds that are never reported."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlbayes import checks
+from rlbayes.algorithms import resolve
+from rlbayes.algorithms.base import Algorithm
+from rlbayes.experiments import support, training
+from rlbayes.experiments.comparison import MAX_SEEDS, Study
+from rlbayes.experiments.run import TrainingError
+from rlbayes.experiments.training import Budget
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.source import EnvLike, Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tuning:
+    """What `tune` returns.
+
+    Attributes:
+        best: The settings with the highest score.
+        trials: One row a trial: the values tried, the score, and any error.
+        space: The range that was searched for each setting.
+        seeds: The seeds that every trial used.
+    """
+
+    best: Algorithm
+    trials: "pd.DataFrame"
+    space: dict[str, tuple[float, float]]
+    seeds: list[int]
+
+    def __repr__(self) -> str:
+        best = ", ".join(f"{name}={getattr(self.best, name):.3g}" for name in self.space)
+        return f"Tuning({self.best.name}, {len(self.trials)} trials, best {best})"
+
+
+def tune(
+    algorithm: str | Algorithm,
+    env: EnvLike,
+    *,
+    trials: int = 40,
+    seeds: int = 5,
+    steps: int | None = None,
+    episodes: int | None = None,
+    iterations: int | None = None,
+    space: Mapping[str, tuple[float, float]] | None = None,
+    seed: int = 0,
+    policy: str | Policy | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    test_episodes: int = 25,
+    test_deterministic: bool = False,
+    test_env_kwargs: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """Search for good settings with Optuna, which the extra "tune" installs.
+
+    A trial's score is its test return, averaged over the seeds and over tests at 80%, 90% and 100%
+    of the budget. A trial in which any seed fails ranks last. Ctrl-C returns the trials so far. The
+    arguments not listed here are those of `compare`.
+
+    Args:
+        algorithm: A name, or settings whose other values stay as they are.
+        trials: How many settings to try.
+        seeds: How many seeds each trial runs. They are all above 2³², far from those you would type.
+        space: A (low, high) range for each setting to vary, searched on a log scale. By default,
+            the algorithm's own.
+        seed: Fixes the search and its seeds.
+
+    >>> tune("reinforce", "CartPole-v1", trials=3, seeds=2, iterations=5).trials.shape
+    (3, 3)
+    """
+    import pandas as pd
+
+    settings, source = resolve(algorithm), Source(env, env_kwargs)
+    budget, count = Budget.of(steps, episodes, iterations), support.workers(source, n_jobs)
+    trials = checks.whole("trials", trials, 1, 100_000)
+    tests = test_episodes, test_deterministic, test_env_kwargs
+    plan = training.plan_tests(source, budget, -(-budget.amount // 10), *tests)
+    study = Study(source, policy, budget, plan, 1 if count > 1 else None)
+    ranges = _checked_space(settings, settings.search_space() if space is None else space)
+    rng = checks.generator(seed, checks.Stream.TUNING)
+    sampler_seed = int(rng.integers(2**32))
+    tuning_seeds = rng.integers(2**32, 2**63, checks.whole("seeds", seeds, 1, MAX_SEEDS)).tolist()
+    study.check([settings])
+
+    optuna = support.optional("optuna", "tune")
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=sampler_seed)
+    search, rows = optuna.create_study(direction="maximize", sampler=sampler), []
+    try:
+        with support.progress_bar(trials, "trials", "tune", progress) as bar:
+            for _ in range(trials):
+                trial = search.ask()
+                values = {name: _suggest(trial, settings, name, ranges[name]) for name in ranges}
+                candidate = dataclasses.replace(settings, **values)
+                jobs = [(candidate, tuning_seed) for tuning_seed in tuning_seeds]
+                runs = list(support.in_parallel(study.tests, jobs, count))
+                error = next((run[-1][-1] for run in runs if run[-1][-1]), None)
+                late = [np.mean([row[-2] for row in _late(run, budget)]) for run in runs]
+                score = -np.inf if error else float(np.mean(late))
+                search.tell(trial, score)
+                rows.append({**values, "score": score, "error": error})
+                bar.update()
+    except KeyboardInterrupt:
+        if not rows:
+            raise
+        warnings.warn(f"Interrupted after {len(rows)} of {trials} trials.", stacklevel=2)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+    best = max(rows, key=lambda row: row["score"])
+    if best["error"]:
+        raise TrainingError(f"Every trial failed. The first: {best['error']}")
+    winner = dataclasses.replace(settings, **{name: best[name] for name in ranges})
+    return Tuning(winner, pd.DataFrame(rows), ranges, tuning_seeds)
+
+
+def _late(rows: list[tuple[Any, ...]], budget: Budget) -> list[tuple[Any, ...]]:
+    spent = training.UNITS.index(budget.unit)
+    return [row for row in rows if 10 * row[spent] >= 8 * budget.amount] or rows
+
+
+def _suggest(trial: Any, settings: Algorithm, name: str, ends: tuple[float, float]) -> Any:
+    # Settings convert what they are given, so the type of a value tells what the field holds.
+    is_whole = isinstance(getattr(dataclasses.replace(settings, **{name: ends[0]}), name), int)
+    if is_whole:
+        return trial.suggest_int(name, int(ends[0]), int(ends[1]), log=True)
+    return trial.suggest_float(name, *ends, log=True)
+
+
+def _checked_space(settings: Algorithm, space: Any) -> dict[str, tuple[float, float]]:
+    if not isinstance(space, Mapping) or not space:
+        raise ValueError('space must name a setting to vary, as in {"learning_rate": (1e-3, 1)}.')
+    for name, ends in space.items():
+        if np.shape(ends) != (2,) or checks.positive(name, ends[0]) >= checks.positive(name, ends[1]):
+            raise ValueError(f"The range of {name} must be (low, high), not {ends!r}.")
+        for end in ends:
+            dataclasses.replace(settings, **{name: end})
+    return {name: (ends[0], ends[1]) for name, ends in space.items()}

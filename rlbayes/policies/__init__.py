@@ -1,0 +1,1 @@
+"""Policies over a flat parameter vector, and averages of them."""

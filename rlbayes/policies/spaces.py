@@ -1,0 +1,161 @@
+"""Between Gymnasium's spaces and the rows of numbers that policies work on."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+HUGE = 1e30  # a bound beyond this is the dtype's largest number, standing in for infinity
+
+
+def _leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Any, Any]]:
+    """The array spaces inside `space`, in a fixed order, each with its part of `value`."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _leaves(space[key], None if value is None else value[key])
+    elif isinstance(space, spaces.Tuple):
+        for part, item in zip(space, [None] * len(space) if value is None else value, strict=True):
+            yield from _leaves(part, item)
+    elif isinstance(space, ARRAY_SPACES):
+        yield space, value
+    else:
+        raise ValueError(
+            f"rlbayes cannot observe {space}. It takes Box, Discrete, MultiDiscrete and "
+            "MultiBinary spaces, and Tuples and Dicts of them. Convert the observation with "
+            "gymnasium.wrappers.TransformObservation."
+        )
+
+
+def _columns(space: Any) -> np.ndarray:
+    """Rows (levels, low, high), one column a component. A continuous one has 0 levels."""
+    if isinstance(space, spaces.Box):
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        return np.array([np.zeros(len(low)), low, high])
+    if isinstance(space, spaces.MultiBinary):
+        levels, start = np.full(math.prod(space.shape), 2), 0
+    else:
+        levels = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        start = np.ravel(space.start)
+    low = start + np.zeros(len(levels))
+    return np.array([levels, low, low + levels - 1])
+
+
+class Observations:
+    """Writes an observation as a row: real numbers as they are, and categories as 0, 1, 2, ..."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        parts = [_columns(leaf) for leaf, _ in _leaves(space)]
+        levels, self.low, self.high = np.concatenate(parts, axis=1)
+        self.levels = levels.astype(np.int64)
+        self.size = len(levels)
+        self.start = np.where(levels > 0, self.low, 0)
+        self._is_array = isinstance(space, ARRAY_SPACES)
+        self._is_continuous = not self.levels.any()
+
+    def rows(self, observations: list[Any]) -> np.ndarray:
+        """One row for each of a list of observations."""
+        if not self._is_array:
+            observations = [
+                np.concatenate([np.ravel(part) for _, part in _leaves(self.space, observation)])
+                for observation in observations
+            ]
+        return self._checked(np.array(observations, float).reshape(len(observations), -1))
+
+    def parse(self, given: Any) -> tuple[np.ndarray, bool]:
+        """Rows for one observation or a batch, and whether it was a batch."""
+        if not self._is_array and not isinstance(given, tuple | Mapping):
+            if isinstance(self.space, spaces.Dict) or np.ndim(given[0]) > 0:
+                return self.rows(list(given)), True
+        parts, batches = [], set()
+        for leaf, value in _leaves(self.space, given):
+            part = np.asarray(value, float)
+            if leaf.shape not in (part.shape, part.shape[1:]):
+                raise ValueError(
+                    f"An observation of {leaf} has shape {leaf.shape}, and a batch has one more "
+                    f"axis in front. This one has shape {part.shape}."
+                )
+            batches.add(part.shape != leaf.shape)
+            parts.append(part.reshape(-1, math.prod(leaf.shape)))
+        return self._checked(np.concatenate(parts, axis=1)), any(batches)
+
+    def _checked(self, rows: np.ndarray) -> np.ndarray:
+        if rows.shape[1] != self.size:
+            raise ValueError(f"An observation has {rows.shape[1]} numbers, unlike {self.space}.")
+        if self._is_continuous:
+            valid = np.isfinite(rows)
+        else:
+            rows = rows - self.start
+            is_level = (rows >= 0) & (rows < self.levels) & (rows == np.floor(rows))
+            valid = np.where(self.levels > 0, is_level, np.isfinite(rows))
+        if not valid.all():
+            culprit = rows[valid.all(axis=1).argmin()] + self.start
+            raise ValueError(f"The observation {culprit} is NaN, infinite or outside {self.space}.")
+        return rows
+
+
+class Actions:
+    """Turns a policy's choices into actions.
+
+    A discrete choice counts from 0. A continuous one is unbounded: -1 and 1 stand for the ends of
+    the action's range, and anything further out is clipped.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        if not isinstance(space, ARRAY_SPACES):
+            raise ValueError(
+                f"rlbayes cannot act in {space}. It takes Discrete, MultiDiscrete, MultiBinary and "
+                "Box spaces. Convert the action with gymnasium.wrappers.TransformAction."
+            )
+        self.space = space
+        levels, self.low, self.high = _columns(space)
+        self.levels = levels.astype(np.int64)
+        self.is_continuous = isinstance(space, spaces.Box)
+        self.center, self.scale = self.low.copy(), np.ones(len(levels))
+        if self.is_continuous:
+            bounded = (self.low > -HUGE) & (self.high < HUGE)
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.center = np.clip((low + high) / 2, self.low, self.high)
+            self.scale = (high - low) / 2
+
+    def decode(self, choices: np.ndarray) -> np.ndarray:
+        """A batch of actions, from one row of choices for each."""
+        actions = self.center + self.scale * choices
+        if self.is_continuous:
+            if not np.issubdtype(self.space.dtype, np.floating):
+                actions = np.rint(actions)
+            actions = np.minimum(np.maximum(actions, self.low), self.high)
+        return actions.astype(self.space.dtype).reshape(len(choices), *self.space.shape)
+
+
+def describe(space: Space[Any]) -> list[Any]:
+    """`space` as lists, numbers and text, which `rebuild` reads."""
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[key, describe(part)] for key, part in space.items()]]
+    if isinstance(space, spaces.Tuple):
+        return ["Tuple", [describe(part) for part in space]]
+    kind = next(kind for kind in ARRAY_SPACES if isinstance(space, kind))
+    return [kind.__name__, str(space.dtype), list(space.shape or ()), _columns(space).tolist()]
+
+
+def rebuild(description: list[Any]) -> Space[Any]:
+    """The space that `describe` described."""
+    kind, *rest = description
+    if kind == "Dict":
+        return spaces.Dict([(key, rebuild(part)) for key, part in rest[0]])
+    if kind == "Tuple":
+        return spaces.Tuple([rebuild(part) for part in rest[0]])
+    dtype, shape, columns = rest
+    levels, low, high = (np.reshape(row, shape) for row in columns)
+    if kind == "Box":
+        if np.issubdtype(dtype, np.integer):  # 2**63 - 1 was rounded up on its way to a float
+            high = np.minimum(high, np.nextafter(np.iinfo(dtype).max + 1.0, 0))
+        return spaces.Box(low.astype(dtype), high.astype(dtype), tuple(shape), np.dtype(dtype).type)
+    if kind == "Discrete":
+        return spaces.Discrete(int(levels), start=int(low), dtype=np.dtype(dtype).type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(levels, np.dtype(dtype).type, start=low)
+    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)

@@ -1,0 +1,1 @@
+"""Parameters and keys in, episodes out: the compiled path and the Gymnasium path."""

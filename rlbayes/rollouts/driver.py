@@ -1,0 +1,297 @@
+"""The compiled loops that join a policy to an environment's kernels.
+
+The kernels arrive as function pointers, so each loop is compiled once for all environments.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba.typed import List
+
+from rlbayes.checks import MAX_STORED_NUMBERS
+from rlbayes.envs.base import Block
+from rlbayes.fastmath import clip, f32, inline, jit, step_key
+from rlbayes.policies import acting
+from rlbayes.policies.network import Network
+
+FINE, BAD_OBSERVATION, BAD_REWARD, TOO_LONG, TOO_LARGE = range(5)
+SLOTS = 256
+
+
+@jit
+def _listed(function: Any) -> Any:
+    held = List()
+    held.append(function)
+    return held
+
+
+@cache
+def pointer(function: Any, *arguments: Any) -> Any:
+    """`function` in a typed list. Passing it bare would cost 0.1 ms at every call of a loop."""
+    kind = numba.types.FunctionType(numba.void(*arguments))
+    function.compile(kind.signature)
+    return _listed.compile((kind,))(function)
+
+
+@inline
+def _new_block(slots: int, rows: int, actions: int, constants: np.ndarray) -> Block:
+    return Block(
+        slots,
+        np.zeros((rows, slots), f32),
+        np.zeros((actions, slots), f32),
+        np.zeros(slots, np.uint32),
+        np.zeros(slots, f32),
+        np.zeros(slots, np.bool_),
+        constants,
+    )
+
+
+@inline
+def _first(b: Block, n: int) -> Block:
+    return Block(n, b.state, b.action, b.key, b.reward, b.terminated, b.constants)
+
+
+@jit
+def start_states(reset: Any, rows: int, constants: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The first state of each episode, a row each. Parameter vectors that share keys share this."""
+    b = _new_block(min(len(keys), SLOTS), rows, 1, constants)
+    starts = np.empty((len(keys), rows), f32)
+    for first in range(0, len(keys), b.n):
+        n = min(b.n, len(keys) - first)
+        b.state[:] = 0
+        for i in range(n):
+            b.key[i] = step_key(keys[first + i], keys[first + i] >> np.uint64(32), -1)
+        reset[0](_first(b, n))
+        acting.transpose(b.state, starts[first:], rows, n)
+    return starts
+
+
+@inline
+def _is_valid(levels: np.ndarray, state: np.ndarray, first: int, last: int) -> bool:
+    """Whether these columns' observations are finite, and name states that exist."""
+    valid = True
+    for j in range(len(levels)):
+        low, high = (f32(-0.5), f32(levels[j])) if levels[j] else (f32(-np.inf), f32(np.inf))
+        for i in range(np.uint64(first), np.uint64(last)):
+            valid &= (state[j, i] > low) & (state[j, i] < high)
+    return valid
+
+
+@inline
+def _send(limits: np.ndarray, choice: np.ndarray, action: np.ndarray, n: int) -> None:
+    """Scale and clip choices into actions. `limits` has rows center, scale, low and high."""
+    for j in range(len(action)):
+        center, scale, low, high = limits[0, j], limits[1, j], limits[2, j], limits[3, j]
+        for i in range(n):
+            action[j, i] = clip(center + scale * choice[j, i], low, high)
+
+
+@inline
+def _move(array: np.ndarray, source: int, target: int) -> None:
+    for row in range(len(array)):
+        array[row, target] = array[row, source]
+
+
+@jit
+def simulate(
+    step: Any,
+    constants: np.ndarray,
+    limits: np.ndarray,
+    horizon: int,
+    is_limited: bool,
+    net: Network,
+    parameters: np.ndarray,
+    shares: np.ndarray,
+    is_greedy: bool,
+    trace: bool,
+    starts: np.ndarray,
+    keys: np.ndarray,
+    episodes: int,
+    first_job: int,
+    returns: np.ndarray,
+    lengths: np.ndarray,
+) -> tuple[int, int, int, np.ndarray, np.ndarray]:
+    """Run the jobs from `first_job` on that fill `returns`. A job is one actor's one episode.
+
+    A slot whose episode has ended takes the next job at once. Returns (status, job, step, log,
+    jobs), where the last two hold the trace in the order in which it was simulated.
+    """
+    size, seen, components = parameters.shape[1], len(net.levels), limits.shape[1]
+    is_dense = acting.is_dense(net) and not len(shares)
+    # Each slot has its own copy of the weights, and these should stay in the processor's cache.
+    slots = min(len(returns), SLOTS if size <= 32 or not is_dense else 64)
+    b = _new_block(slots, starts.shape[1], components, constants)
+    state, key, reward, terminated = b.state, b.key, b.reward, b.terminated
+    low, high = np.zeros(slots, np.uint32), np.zeros(slots, np.uint32)
+    age, total = np.zeros(slots, np.int32), np.zeros(slots)
+    job, owner = np.zeros(slots, np.int64), np.full(slots, -1)
+    weights, folded = np.zeros((size * is_dense, slots), f32), np.zeros(size * is_dense, f32)
+    inputs, hidden = np.zeros((seen, slots), f32), np.zeros((net.hidden, slots), f32)
+    z = np.zeros((net.outputs * (1 + net.is_gaussian), slots), f32)
+    choice, scratch = np.zeros((components, slots), f32), np.zeros(slots, f32)
+    rows, ended = np.zeros((slots, seen)), np.arange(slots)
+    width = seen + components + 1
+    log, log_jobs = np.empty((width, 0), f32), np.empty(0, np.int32)
+
+    n = ending = slots
+    next_job = logged = 0
+    actor, episode = divmod(first_job, episodes)
+    group, folded_actor = actor * episodes % len(keys), -1
+    while True:
+        for e in range(ending - 1, -1, -1):  # from the top, so that slot n - 1 is always live
+            i = np.uint64(ended[e])
+            if next_job < len(returns):
+                at = np.uint64(group + episode)
+                for row in range(len(state)):
+                    state[row, i] = starts[at, row]
+                if is_dense and owner[i] != actor:
+                    if folded_actor != actor:
+                        acting.fold_gains(net, parameters[actor], folded)
+                        folded_actor = actor
+                    for row in range(size):
+                        weights[row, i] = folded[row]
+                low[i], high[i] = keys[at], keys[at] >> np.uint64(32)
+                job[i], owner[i], age[i], total[i] = next_job, actor, 0, 0
+                next_job, episode = next_job + 1, episode + 1
+                if episode == episodes:
+                    actor, episode, group = actor + 1, 0, (group + episodes) % len(keys)
+            else:
+                n -= 1
+                if i != n:
+                    _move(state, n, i)
+                    _move(weights, n, i)
+                    low[i], high[i], job[i], owner[i] = low[n], high[n], job[n], owner[n]
+                    age[i], total[i] = age[n], total[n]
+            terminated[i] = False
+        if n == 0:
+            return FINE, 0, logged, log, log_jobs
+
+        if not _is_valid(net.levels, state, 0, n):
+            for slot in range(n):
+                if not _is_valid(net.levels, state, slot, slot + 1):
+                    return BAD_OBSERVATION, job[slot], age[slot], log, log_jobs
+        for slot in range(n):
+            key[slot] = step_key(low[slot], high[slot], age[slot])
+        if is_dense:
+            acting.dense_outputs(net, weights, state, inputs, hidden, z, n)
+        else:
+            acting.transpose(state, rows, seen, n)
+            out = acting.general_outputs(net, parameters, owner, shares, rows[:n], key, is_greedy)
+            acting.transpose(out, z, n, len(z))
+        acting.choose(net, z, key, is_greedy, choice, scratch, n)
+        _send(limits, choice, b.action, n)
+
+        if trace:
+            if logged + n > len(log_jobs):
+                if logged * width > MAX_STORED_NUMBERS:
+                    return TOO_LARGE, 0, logged, log, log_jobs
+                log, log_jobs = _grown(log, log_jobs, logged, len(returns) * min(horizon, 256))
+            for row in range(seen):
+                _append(state[row], log[row], logged, n)
+            for row in range(components):
+                _append(choice[row], log[seen + row], logged, n)
+            _append(job, log_jobs, logged, n)
+        step[0](_first(b, n))
+        if trace:
+            _append(reward, log[width - 1], logged, n)
+            logged += n
+
+        any_ended = False
+        for slot in range(n):
+            total[slot] += reward[slot]
+            age[slot] += 1
+            is_over = terminated[slot] | (age[slot] >= horizon) | (reward[slot] * f32(0) != 0)
+            any_ended |= is_over
+            scratch[slot] = is_over
+        ending = 0
+        if any_ended:
+            for slot in range(n):
+                ended[np.uint64(ending)] = slot
+                ending += scratch[slot] > 0
+            for e in range(ending):
+                i = np.uint64(ended[e])
+                if total[i] * 0 != 0:
+                    return BAD_REWARD, job[i], age[i], log, log_jobs
+                if not (is_limited or terminated[i]):
+                    return TOO_LONG, job[i], age[i], log, log_jobs
+                returns[np.uint64(job[i])], lengths[np.uint64(job[i])] = total[i], age[i]
+
+
+@inline
+def _append(source: np.ndarray, target: np.ndarray, at: int, n: int) -> None:
+    for i in range(n):
+        target[np.uint64(at + i)] = source[i]
+
+
+@jit
+def _grown(log: np.ndarray, jobs: np.ndarray, used: int, guess: int) -> tuple[np.ndarray, ...]:
+    capacity = max(2 * len(jobs), min(guess, 2**16)) + SLOTS
+    new_log, new_jobs = np.empty((len(log), capacity), f32), np.empty(capacity, np.int32)
+    for row in range(len(log)):
+        _append(log[row], new_log[row], 0, used)
+    _append(jobs, new_jobs, 0, used)
+    return new_log, new_jobs
+
+
+@jit
+def sort_trace(
+    log: np.ndarray, jobs: np.ndarray, lengths: np.ndarray, seen: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Observations, choices and rewards, one episode after another."""
+    place, steps = np.empty(len(lengths), np.uint64), 0
+    for job in range(len(lengths)):
+        place[job], steps = steps, steps + lengths[job]
+    components = len(log) - seen - 1
+    rows, choices, rewards = np.empty((steps, seen)), np.empty((steps, components)), np.empty(steps)
+    for t in range(steps):
+        job = np.uint64(jobs[t])
+        at = place[job]
+        place[job] += np.uint64(1)
+        for j in range(seen):
+            rows[at, j] = log[j, t]
+        for j in range(components):
+            choices[at, j] = log[np.uint64(seen + j), t]
+        rewards[at] = log[np.uint64(seen + components), t]
+    return rows, choices, rewards
+
+
+@jit
+def simulate_online(
+    step: Any,
+    constants: np.ndarray,
+    limits: np.ndarray,
+    horizon: int,
+    is_limited: bool,
+    net: Network,
+    update: Any,
+    theta: np.ndarray,
+    memory: np.ndarray,
+    starts: np.ndarray,
+    keys: np.ndarray,
+) -> tuple[int, int, float]:
+    """One episode, with a call of `update` after each step. Returns (status, length, return)."""
+    b = _new_block(1, starts.shape[1], limits.shape[1], constants)
+    acting.transpose(starts, b.state, 1, len(b.state))
+    rows, choice = np.zeros((2, len(net.levels))), np.zeros((limits.shape[1], 1), f32)
+    owner, age, shares = np.zeros(1, np.int64), np.zeros(1, np.int64), np.empty((0, 0))
+    total, parameters = 0.0, theta.reshape(1, -1)
+    if not _is_valid(net.levels, b.state, 0, 1):
+        return BAD_OBSERVATION, 0, total
+    while age[0] < horizon and not b.terminated[0]:
+        acting.transpose(b.state, rows, len(net.levels), 1)
+        chosen = acting.act(net, parameters, owner, shares, rows[:1], keys, age, np.bool_(False))
+        acting.transpose(chosen, choice, 1, len(choice))
+        _send(limits, choice, b.action, 1)
+        b.key[0] = step_key(keys[0], keys[0] >> np.uint64(32), age[0])
+        step[0](b)
+        age[0] += 1
+        total += b.reward[0]
+        if not np.isfinite(total):
+            return BAD_REWARD, age[0], total
+        if not _is_valid(net.levels, b.state, 0, 1):
+            return BAD_OBSERVATION, age[0], total
+        acting.transpose(b.state, rows[1:], len(net.levels), 1)
+        update[0](net, theta, memory, rows, chosen, np.float64(b.reward[0]), b.terminated[0])
+    return FINE if is_limited or b.terminated[0] else TOO_LONG, age[0], total
