@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
-PACKAGES = ("numpy", "numba", "gymnasium", "torch", "stable_baselines3", "sb3_contrib", "cma", "libsumo")
+PACKAGES = (
+    "numpy",
+    "numba",
+    "gymnasium",
+    "torch",
+    "stable_baselines3",
+    "sb3_contrib",
+    "cma",
+    "libsumo",
+)
 
 
 def machine() -> dict[str, Any]:

@@ -28,8 +28,16 @@ def jit(function: F) -> F:
 
 
 def inline(function: F) -> F:
-    """Compile `function` into its callers, so that their loops can still be vectorised."""
-    return cast(F, numba.njit(forceinline=True, **OPTIONS)(function))
+    """Compile `function` into its callers, so that their loops can still be vectorised.
+
+    It counts no references, which are slow atomic operations. So it may not create arrays.
+    """
+    return cast(F, numba.njit(forceinline=True, _nrt=False, **OPTIONS)(function))
+
+
+def apart(function: F) -> F:
+    """As `inline`, but the compiler is free to leave it a call."""
+    return cast(F, numba.njit(_nrt=False, **OPTIONS)(function))
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -43,7 +51,7 @@ def _reinterpret(source: Any, target: Any) -> Any:
 
 
 _from_bits = _reinterpret(numba.int32, numba.float32)
-_to_bits = _reinterpret(numba.float32, numba.int32)
+to_bits = _reinterpret(numba.float32, numba.int32)
 
 
 @inline
@@ -99,22 +107,12 @@ def exp(x: float) -> float:
 @inline
 def log(x: float) -> float:
     """The logarithm of a positive number, within 1e-6 of its size."""
-    k = i32(i32(_to_bits(f32(x)) - 0x3F3504F3) >> 23)  # x = m 2^k with m between √½ and √2
-    m = _from_bits(i32(_to_bits(f32(x)) - i32(k << 23)))
+    k = i32(i32(to_bits(f32(x)) - 0x3F3504F3) >> 23)  # x = m 2^k with m between √½ and √2
+    m = _from_bits(i32(to_bits(f32(x)) - i32(k << 23)))
     r = (m - f32(1)) / (m + f32(1))
     s = r * r
     series = f32(2) + s * (f32(2 / 3) + s * (f32(2 / 5) + s * f32(2 / 7)))
     return r * series + f32(k) * f32(math.log(2))
-
-
-@inline
-def tanh(x: float) -> float:
-    """The hyperbolic tangent, within 1e-4: Lambert's continued fraction, cut after seven terms."""
-    x = clip(x, -4.97, 4.97)
-    s = x * x
-    above = f32(135135) + s * (f32(17325) + s * (f32(378) + s))
-    below = f32(135135) + s * (f32(62370) + s * (f32(3150) + s * f32(28)))
-    return x * above / below
 
 
 @inline

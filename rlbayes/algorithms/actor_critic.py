@@ -17,7 +17,7 @@ from pydantic import Field
 from rlbayes.algorithms.base import Algorithm, Positive, Report, Share, settings
 from rlbayes.checks import episode_keys
 from rlbayes.estimators.value import CRITIC_REACH, critic_network
-from rlbayes.fastmath import inline, jit
+from rlbayes.fastmath import jit
 from rlbayes.policies import network
 from rlbayes.policies.network import Network
 from rlbayes.policies.policy import Policy
@@ -36,7 +36,7 @@ class CriticState(NamedTuple):
     updates: float
 
 
-@inline
+@jit
 def _critic_features(net: Network, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The features of `estimators.value.critic_network`."""
     if net.encoding != network.DENSE:

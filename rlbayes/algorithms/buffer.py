@@ -53,7 +53,9 @@ def fill(
         filled, played = filled + len(new.rewards), played + episodes
         episodes = math.ceil((steps - filled) * played / filled)
     whole = Buffer(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
-    lengths = np.diff(np.minimum(whole.lengths.cumsum(), filled if steps is None else steps), prepend=0)
+    lengths = np.diff(
+        np.minimum(whole.lengths.cumsum(), filled if steps is None else steps), prepend=0
+    )
     trace = whole.observations[:steps], whole.choices[:steps], whole.rewards[:steps]
     return Buffer(*trace, lengths[lengths > 0], whole.returns[lengths > 0])
 

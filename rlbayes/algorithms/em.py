@@ -54,7 +54,9 @@ class EMPG(Algorithm):
     def start(
         self, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> RepositoryState:
-        rows, choices = (np.empty((0, len(x.levels))) for x in (policy.observations, policy.actions))
+        rows, choices = (
+            np.empty((0, len(x.levels))) for x in (policy.observations, policy.actions)
+        )
         empty = rows, choices, np.empty(0, np.int64), np.empty(0)
         return RepositoryState(policy.parameters, *empty, np.inf, np.zeros(2), 0)
 

@@ -77,7 +77,9 @@ class MetropolisHastings(Algorithm):
         if self.random_start:
             theta = self._propose(theta, rng)
         reward, mean_return, returns = self._measure(theta, simulator, policy, rng)
-        return ChainState(theta, reward, mean_return, self.temperature or first_temperature(returns))
+        return ChainState(
+            theta, reward, mean_return, self.temperature or first_temperature(returns)
+        )
 
     def step(
         self, state: ChainState, simulator: Simulator, policy: Policy, rng: np.random.Generator

@@ -80,7 +80,9 @@ class Reinforce(Algorithm):
         report = {"mean_return": float(steps.returns.sum()) / len(steps.returns)}
         if self.buffer:
             report["reward_to_go"] = float(ahead[batch].mean())
-        return GradientState(theta + self.learning_rate * direction, momentum, power, updates), report
+        return GradientState(
+            theta + self.learning_rate * direction, momentum, power, updates
+        ), report
 
     def search_space(self) -> dict[str, tuple[float, float]]:
         return {"learning_rate": (1e-4, 100.0 if self.optimizer == "sgd" else 3.0)}

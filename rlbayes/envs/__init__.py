@@ -1,5 +1,7 @@
 """Environments whose dynamics are compiled. Importing this registers ours with Gymnasium."""
 
+from collections.abc import Callable
+
 import gymnasium as gym
 
 from rlbayes.envs.acrobot import Acrobot
@@ -17,7 +19,7 @@ for _name, _entry_point, _limit in [
     gym.register(f"rlbayes/{_name}", f"rlbayes.envs.{_entry_point}", max_episode_steps=_limit)
 
 # The twins of Gymnasium's own environments, by the entry point that each stands in for.
-TWINS: dict[str, type[CompiledEnv]] = {
+TWINS: dict[str, Callable[[], CompiledEnv]] = {
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": GymnasiumCartPole,
     "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
     "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,

@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from rlbayes.envs.base import Block, CompiledEnv, box, kernel
-from rlbayes.fastmath import clip, f32, inline, jit, normal, uniform
+from rlbayes.fastmath import apart, clip, f32, inline, jit, normal, uniform
 
 CARS, CAR_LENGTH, DT, WARM_UP = 22, 5.0, 0.1, 750
 POSITION, LENGTH, SPEED, GAP = 3, 4, 5, 5 + CARS
@@ -37,26 +37,35 @@ def _next_speed(v: float, acceleration: float, lead: float, gap: float) -> float
     return clip(v + f32(DT) * acceleration, 0, max(safe, f32(0)))
 
 
+# Each pass over the episodes is a function of its own. Nested in the loop over the cars, it would
+# look to the compiler as if its rows overlapped, and would not be vectorised.
+@apart
+def _follow(s: np.ndarray, car: int, lead: np.ndarray, key: np.ndarray, channel: int) -> None:
+    for i in range(len(key)):
+        v, gap = s[SPEED + car, i], s[GAP + car, i]
+        acceleration = _human(v, lead[i], gap, normal(key[i], channel))
+        s[SPEED + car, i] = _next_speed(v, acceleration, lead[i], gap)
+
+
+@apart
+def _close_in(gap: np.ndarray, v: np.ndarray, lead: np.ndarray, n: int) -> None:
+    for i in range(n):
+        gap[i] += f32(DT) * (lead[i] - v[i])
+
+
 @jit
 def _drive(b: Block, channel: int, is_learning: bool) -> None:
     """Advance every car by one step. `reward` serves as scratch space."""
     s, first_speed = b.state, b.reward
     for i in range(b.n):
         first_speed[i] = s[SPEED, i]
-    for car in range(CARS):
-        v, gap = s[SPEED + car], s[GAP + car]
+    for i in range(b.n * is_learning):
+        s[SPEED, i] = _next_speed(s[SPEED, i], b.action[0, i], s[SPEED + 1, i], s[GAP, i])
+    for car in range(int(is_learning), CARS):
         lead = s[SPEED + car + 1] if car < CARS - 1 else first_speed
-        if car == 0 and is_learning:
-            for i in range(b.n):
-                v[i] = _next_speed(v[i], b.action[0, i], lead[i], gap[i])
-        else:
-            for i in range(b.n):
-                acceleration = _human(v[i], lead[i], gap[i], normal(b.key[i], channel + car))
-                v[i] = _next_speed(v[i], acceleration, lead[i], gap[i])
+        _follow(s, car, lead, b.key[: b.n], channel + car)
     for car in range(CARS):
-        v, gap, lead = s[SPEED + car], s[GAP + car], s[SPEED + (car + 1) % CARS]
-        for i in range(b.n):
-            gap[i] += f32(DT) * (lead[i] - v[i])
+        _close_in(s[GAP + car], s[SPEED + car], s[SPEED + (car + 1) % CARS], b.n)
     for i in range(b.n):
         s[POSITION, i] += f32(DT) * s[SPEED, i]
         s[0, i] = s[SPEED, i] * f32(1 / 15)
@@ -81,10 +90,10 @@ def _step(b: Block) -> None:
     for i in range(b.n):
         b.reward[i] = f32(-4) * abs(b.action[0, i])
     for car in range(CARS):
-        v, gap = b.state[SPEED + car], b.state[GAP + car]
         for i in range(b.n):
-            b.reward[i] += f32(0.2 / CARS) * v[i]
-            b.terminated[i] |= gap[i] < f32(0)
+            b.reward[i] += f32(0.2 / CARS) * b.state[SPEED + car, i]
+        for i in range(b.n):
+            b.terminated[i] |= b.state[GAP + car, i] < f32(0)
 
 
 class RingRoad(CompiledEnv):

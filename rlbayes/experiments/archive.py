@@ -52,7 +52,14 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            ValueError,
+        ) as error:
             raise error if error is foreign else damaged(path, error) from None
     try:
         header = json.loads(arrays.pop("header").tobytes())

@@ -113,11 +113,15 @@ def compare(
     jobs = [(labelled[label], seed, paths.get((label, seed))) for label, seed in pending]
     with support.progress_bar(len(jobs), "runs", "compare", progress) as bar:
         try:
-            for pair, rows in zip(pending, support.in_parallel(study.tests, jobs, count), strict=True):
+            for pair, rows in zip(
+                pending, support.in_parallel(study.tests, jobs, count), strict=True
+            ):
                 results[pair] = rows
                 bar.update()
         except KeyboardInterrupt:
-            warnings.warn(f"Interrupted, with {len(results)} of {len(pairs)} runs done.", stacklevel=2)
+            warnings.warn(
+                f"Interrupted, with {len(results)} of {len(pairs)} runs done.", stacklevel=2
+            )
 
     table = [(*pair, *row) for pair in pairs for row in results.get(pair, ())]
     if failed := [row for row in table if row[-1]]:

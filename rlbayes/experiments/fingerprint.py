@@ -77,7 +77,9 @@ def _plain(value: Any, depth: int = 0) -> Any:
         value = [value.co_code, value.co_names, *value.co_consts]
     elif isinstance(value, dict):
         hidden = ("__module__", "__firstlineno__", "__slotnames__")
-        return sorted((str(k), repr(_plain(v, depth + 1))) for k, v in value.items() if k not in hidden)
+        return sorted(
+            (str(k), repr(_plain(v, depth + 1))) for k, v in value.items() if k not in hidden
+        )
     if isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
     return repr(value) if isinstance(value, gym.Space) else type(value).__name__

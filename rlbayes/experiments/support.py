@@ -17,7 +17,9 @@ def progress_bar(total: int, unit: str, label: str, shown: bool) -> Any:
 
     hidden: dict[str, Any] = {} if shown else {"disable": True}
     scaled = total >= 10_000
-    return tqdm(total=total, unit=unit, desc=label, unit_scale=scaled, delay=2, leave=False, **hidden)
+    return tqdm(
+        total=total, unit=unit, desc=label, unit_scale=scaled, delay=2, leave=False, **hidden
+    )
 
 
 def is_interrupt(error: BaseException | None) -> bool:

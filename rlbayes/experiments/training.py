@@ -162,7 +162,9 @@ def new_run(
     seed = checks.whole("seed", seed, 0)
     start = blank_policy(simulator, policy, settings.default_policy)
     settings.check(start)
-    position = Position(0, 0, 0, 0.0, None, checks.generator(seed, Stream.TRAINING).bit_generator.state)
+    position = Position(
+        0, 0, 0, 0.0, None, checks.generator(seed, Stream.TRAINING).bit_generator.state
+    )
     where = source.describe(), sorted(source.kwargs)
     return Run(settings, where[0], seed, where[1], start, start is policy, plan, position)
 
@@ -289,7 +291,9 @@ def _tester(run: Run, source: Source, simulator: Simulator) -> Simulator:
 
 def _test(run: Run, plan: TestPlan, tester: Simulator) -> None:
     at = run._position
-    keys = checks.episode_keys(checks.generator(run.seed, Stream.TESTS, at.iteration), plan.episodes)
+    keys = checks.episode_keys(
+        checks.generator(run.seed, Stream.TESTS, at.iteration), plan.episodes
+    )
     theta = at.state.parameters
     returns = tester.run(run._start, theta, keys, deterministic=plan.deterministic).returns
     run._tests.append(((*at[: len(COUNTERS)], float(np.mean(returns))), theta))

@@ -143,7 +143,9 @@ def _checked_space(settings: Algorithm, space: Any) -> dict[str, tuple[float, fl
     if not isinstance(space, Mapping) or not space:
         raise ValueError('space must name a setting to vary, as in {"learning_rate": (1e-3, 1)}.')
     for name, ends in space.items():
-        if np.shape(ends) != (2,) or checks.positive(name, ends[0]) >= checks.positive(name, ends[1]):
+        if np.shape(ends) != (2,) or checks.positive(name, ends[0]) >= checks.positive(
+            name, ends[1]
+        ):
             raise ValueError(f"The range of {name} must be (low, high), not {ends!r}.")
         for end in ends:
             dataclasses.replace(settings, **{name: end})

@@ -5,79 +5,8 @@ Policies draw from negative channels of a step's key, which leaves 0, 1, 2, ... 
 
 import numpy as np
 
-from rlbayes.fastmath import exp, f32, inline, jit, normal, step_key, tanh, uniform
-from rlbayes.policies.network import (
-    DENSE,
-    LOG_SPREAD,
-    Network,
-    average_output,
-    features,
-    forward,
-)
-
-
-@inline
-def is_dense(net: Network) -> bool:
-    """Whether `dense_outputs` can serve: every input is a real number that is used as it is."""
-    return net.encoding == DENSE and net.features == len(net.levels) + 1
-
-
-@inline
-def _affine(
-    w: np.ndarray, at: int, stride: int, x: np.ndarray, out: np.ndarray, row: int, n: int
-) -> None:
-    """out[row] = Σⱼ w[at + j stride] x[j] + bias. Four terms a pass save loads and stores."""
-    inputs = len(x)
-    bias = at + inputs * stride
-    for i in range(n):
-        out[row, i] = w[bias, i]
-    for j in range(0, inputs - 3, 4):
-        a = at + j * stride
-        b, c, d = a + stride, a + 2 * stride, a + 3 * stride
-        for i in range(n):
-            out[row, i] += (w[a, i] * x[j, i] + w[b, i] * x[j + 1, i]) + (
-                w[c, i] * x[j + 2, i] + w[d, i] * x[j + 3, i]
-            )
-    for j in range(inputs - inputs % 4, inputs):
-        for i in range(n):
-            out[row, i] += w[at + j * stride, i] * x[j, i]
-
-
-@inline
-def dense_outputs(
-    net: Network,
-    weights: np.ndarray,
-    state: np.ndarray,
-    inputs: np.ndarray,
-    hidden: np.ndarray,
-    z: np.ndarray,
-    n: int,
-) -> None:
-    """`network.forward` in vector instructions. Column i of `weights` is from `fold_gains`."""
-    for j in range(len(inputs)):
-        center, inverse = f32(net.center[j]), f32(1 / net.scale[j])
-        for i in range(n):
-            inputs[j, i] = (state[j, i] - center) * inverse
-    for h in range(net.hidden):
-        _affine(weights, h, net.hidden, inputs, hidden, h, n)
-        for i in range(n):
-            hidden[h, i] = tanh(hidden[h, i])
-    last = hidden if net.hidden else inputs
-    for k in range(net.outputs):
-        _affine(weights, net.features * net.hidden + k, net.outputs, last, z, k, n)
-    for k in range(net.outputs, len(z)):
-        for i in range(n):
-            z[k, i] = weights[len(weights) - len(z) + k, i]
-
-
-@inline
-def fold_gains(net: Network, theta: np.ndarray, folded: np.ndarray) -> None:
-    """Write `theta` with the network's fixed factors multiplied in."""
-    second = net.features * net.hidden
-    spreads = len(theta) - net.outputs * net.is_gaussian
-    for j in range(len(theta)):
-        gain = net.input_gain if j < second else net.output_gain
-        folded[j] = gain * theta[j] if j < spreads else min(max(theta[j] + LOG_SPREAD, -30), 30)
+from rlbayes.fastmath import exp, f32, inline, jit, normal, step_key, uniform
+from rlbayes.policies.network import Network, average_output, features, forward
 
 
 @jit

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlbayes.fastmath import inline, jit
+from rlbayes.fastmath import jit
 
 DENSE, TABULAR, TRIANGULAR = range(3)
 TRIANGLES = 10
@@ -176,7 +176,7 @@ def likelihood(net: Network, z: np.ndarray, choices: np.ndarray) -> tuple[np.nda
     return log_p, slope
 
 
-@inline
+@jit
 def single(net: Network, theta: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """(index, value, hidden, outputs) of `rows` under one parameter vector."""
     index, value = features(net, rows)

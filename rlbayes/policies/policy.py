@@ -71,6 +71,8 @@ class BasePolicy:
 
     def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         """Refuse an environment that this policy cannot observe, or act in."""
+        if observation_space is self.observations.space and action_space is self.actions.space:
+            return
         seen, ours = Observations(observation_space), self.observations
         taken, own = Actions(action_space), self.actions
         pairs = [(seen.levels, ours.levels), (seen.start, ours.start), (taken.low, own.low)]

@@ -12,8 +12,9 @@ from numba.typed import List
 
 from rlbayes.checks import MAX_STORED_NUMBERS
 from rlbayes.envs.base import Block
-from rlbayes.fastmath import clip, f32, inline, jit, step_key
-from rlbayes.policies import acting
+from rlbayes.fastmath import clip, f32, i32, inline, jit, step_key, to_bits
+from rlbayes.lanes import WIDTH
+from rlbayes.policies import acting, dense
 from rlbayes.policies.network import Network
 
 FINE, BAD_OBSERVATION, BAD_REWARD, TOO_LONG, TOO_LARGE = range(5)
@@ -35,7 +36,7 @@ def pointer(function: Any, *arguments: Any) -> Any:
     return _listed.compile((kind,))(function)
 
 
-@inline
+@jit
 def _new_block(slots: int, rows: int, actions: int, constants: np.ndarray) -> Block:
     return Block(
         slots,
@@ -49,8 +50,8 @@ def _new_block(slots: int, rows: int, actions: int, constants: np.ndarray) -> Bl
 
 
 @inline
-def _first(b: Block, n: int) -> Block:
-    return Block(n, b.state, b.action, b.key, b.reward, b.terminated, b.constants)
+def _call(kernel: Any, b: Block, n: int) -> None:
+    kernel(Block(n, b.state, b.action, b.key, b.reward, b.terminated, b.constants))
 
 
 @jit
@@ -63,9 +64,18 @@ def start_states(reset: Any, rows: int, constants: np.ndarray, keys: np.ndarray)
         b.state[:] = 0
         for i in range(n):
             b.key[i] = step_key(keys[first + i], keys[first + i] >> np.uint64(32), -1)
-        reset[0](_first(b, n))
+        _call(reset[0], b, n)
         acting.transpose(b.state, starts[first:], rows, n)
     return starts
+
+
+@inline
+def _is_below(row: np.ndarray, first: int, last: int, limit: float) -> bool:
+    """Whether |x| < limit along part of a row. Bit patterns rise with size, and NaN's is highest."""
+    top = i32(0)
+    for i in range(np.uint64(first), np.uint64(last)):
+        top = max(top, i32(to_bits(row[i]) & 0x7FFFFFFF))
+    return top < to_bits(f32(limit))
 
 
 @inline
@@ -73,9 +83,9 @@ def _is_valid(levels: np.ndarray, state: np.ndarray, first: int, last: int) -> b
     """Whether these columns' observations are finite, and name states that exist."""
     valid = True
     for j in range(len(levels)):
-        low, high = (f32(-0.5), f32(levels[j])) if levels[j] else (f32(-np.inf), f32(np.inf))
-        for i in range(np.uint64(first), np.uint64(last)):
-            valid &= (state[j, i] > low) & (state[j, i] < high)
+        valid &= _is_below(state[j], first, last, levels[j] if levels[j] else np.inf)
+        for i in range(np.uint64(first), np.uint64(last if levels[j] else first)):
+            valid &= state[j, i] >= 0
     return valid
 
 
@@ -88,10 +98,13 @@ def _send(limits: np.ndarray, choice: np.ndarray, action: np.ndarray, n: int) ->
             action[j, i] = clip(center + scale * choice[j, i], low, high)
 
 
-@inline
-def _move(array: np.ndarray, source: int, target: int) -> None:
-    for row in range(len(array)):
-        array[row, target] = array[row, source]
+@jit
+def _aligned(tiles: int, rows: int) -> np.ndarray:
+    """Zeros of shape (tiles, rows, WIDTH), with each row on a cache line of its own."""
+    size = tiles * rows * WIDTH
+    room = np.zeros(size + WIDTH, f32)
+    skip = -np.int64(room.ctypes.data // 4) % WIDTH
+    return room[skip : skip + size].reshape(tiles, rows, WIDTH)
 
 
 @jit
@@ -119,63 +132,73 @@ def simulate(
     jobs), where the last two hold the trace in the order in which it was simulated.
     """
     size, seen, components = parameters.shape[1], len(net.levels), limits.shape[1]
-    is_dense = acting.is_dense(net) and not len(shares)
+    is_dense = dense.is_dense(net) and not len(shares)
     # Each slot has its own copy of the weights, and these should stay in the processor's cache.
-    slots = min(len(returns), SLOTS if size <= 32 or not is_dense else 64)
+    tiles = min(max(4096 // size, 2), SLOTS // WIDTH) if is_dense else SLOTS // WIDTH
+    n = ending = min(len(returns), tiles * WIDTH)
+    tiles = (n + WIDTH - 1) // WIDTH
+    slots = tiles * WIDTH
     b = _new_block(slots, starts.shape[1], components, constants)
     state, key, reward, terminated = b.state, b.key, b.reward, b.terminated
     low, high = np.zeros(slots, np.uint32), np.zeros(slots, np.uint32)
-    age, total = np.zeros(slots, np.int32), np.zeros(slots)
-    job, owner = np.zeros(slots, np.int64), np.full(slots, -1)
-    weights, folded = np.zeros((size * is_dense, slots), f32), np.zeros(size * is_dense, f32)
-    inputs, hidden = np.zeros((seen, slots), f32), np.zeros((net.hidden, slots), f32)
+    born, total = np.zeros(slots, np.int32), np.zeros(slots)
+    job, owner, sources = np.zeros(slots, np.int64), np.full(slots, -1), np.arange(tiles)
+    weights = _aligned(tiles, size * is_dense + dense.SPARE_ROWS)
+    folded = np.zeros(size * is_dense, f32)
+    layers = _aligned(2, max(seen, net.hidden) + dense.SPARE_ROWS)
     z = np.zeros((net.outputs * (1 + net.is_gaussian), slots), f32)
     choice, scratch = np.zeros((components, slots), f32), np.zeros(slots, f32)
     rows, ended = np.zeros((slots, seen)), np.arange(slots)
     width = seen + components + 1
     log, log_jobs = np.empty((width, 0), f32), np.empty(0, np.int32)
 
-    n = ending = slots
-    next_job = logged = 0
+    advance, scaling = step[0], dense.scaling(net)
+    next_job = logged = clock = 0
+    deadline = horizon  # no episode reaches its time limit before this
     actor, episode = divmod(first_job, episodes)
     group, folded_actor = actor * episodes % len(keys), -1
     while True:
         for e in range(ending - 1, -1, -1):  # from the top, so that slot n - 1 is always live
-            i = np.uint64(ended[e])
+            i = np.uint64(ended[np.uint64(e)])
+            tile, lane = i // np.uint64(WIDTH), i % np.uint64(WIDTH)
             if next_job < len(returns):
                 at = np.uint64(group + episode)
                 for row in range(len(state)):
                     state[row, i] = starts[at, row]
                 if is_dense and owner[i] != actor:
                     if folded_actor != actor:
-                        acting.fold_gains(net, parameters[actor], folded)
+                        dense.fold_gains(net, parameters[actor], folded)
                         folded_actor = actor
                     for row in range(size):
-                        weights[row, i] = folded[row]
+                        weights[tile, row, lane] = folded[row]
                 low[i], high[i] = keys[at], keys[at] >> np.uint64(32)
-                job[i], owner[i], age[i], total[i] = next_job, actor, 0, 0
+                job[i], owner[i], born[i], total[i] = next_job, actor, clock, 0
                 next_job, episode = next_job + 1, episode + 1
                 if episode == episodes:
                     actor, episode, group = actor + 1, 0, (group + episodes) % len(keys)
             else:
                 n -= 1
-                if i != n:
-                    _move(state, n, i)
-                    _move(weights, n, i)
+                if ended[e] != n:
+                    for row in range(len(state)):
+                        state[row, i] = state[row, n]
+                    for row in range(size * (is_dense and owner[i] != owner[n])):
+                        weights[tile, row, lane] = weights[n // WIDTH, row, n % WIDTH]
                     low[i], high[i], job[i], owner[i] = low[n], high[n], job[n], owner[n]
-                    age[i], total[i] = age[n], total[n]
+                    born[i], total[i] = born[n], total[n]
             terminated[i] = False
         if n == 0:
             return FINE, 0, logged, log, log_jobs
+        if ending and is_dense and net.hidden:
+            _find_twins(owner, sources)
 
         if not _is_valid(net.levels, state, 0, n):
             for slot in range(n):
                 if not _is_valid(net.levels, state, slot, slot + 1):
-                    return BAD_OBSERVATION, job[slot], age[slot], log, log_jobs
+                    return BAD_OBSERVATION, job[slot], clock - born[slot], log, log_jobs
         for slot in range(n):
-            key[slot] = step_key(low[slot], high[slot], age[slot])
+            key[slot] = step_key(low[slot], high[slot], clock - born[slot])
         if is_dense:
-            acting.dense_outputs(net, weights, state, inputs, hidden, z, n)
+            dense.dense_outputs(net, scaling, weights, sources, state, layers, z, n)
         else:
             acting.transpose(state, rows, seen, n)
             out = acting.general_outputs(net, parameters, owner, shares, rows[:n], key, is_greedy)
@@ -193,30 +216,46 @@ def simulate(
             for row in range(components):
                 _append(choice[row], log[seen + row], logged, n)
             _append(job, log_jobs, logged, n)
-        step[0](_first(b, n))
+        _call(advance, b, n)
+        clock += 1
         if trace:
             _append(reward, log[width - 1], logged, n)
             logged += n
 
-        any_ended = False
+        is_finite, any_ended = _is_below(reward, 0, n, np.inf), False
         for slot in range(n):
             total[slot] += reward[slot]
-            age[slot] += 1
-            is_over = terminated[slot] | (age[slot] >= horizon) | (reward[slot] * f32(0) != 0)
-            any_ended |= is_over
-            scratch[slot] = is_over
-        ending = 0
-        if any_ended:
+        for slot in range(n):
+            any_ended |= terminated[slot]
+        for slot in range(0 if is_finite else n):
+            if not np.isfinite(reward[slot]):
+                return BAD_REWARD, job[slot], clock - born[slot], log, log_jobs
+        if clock >= deadline:
+            oldest = clock
             for slot in range(n):
-                ended[np.uint64(ending)] = slot
-                ending += scratch[slot] > 0
-            for e in range(ending):
-                i = np.uint64(ended[e])
-                if total[i] * 0 != 0:
-                    return BAD_REWARD, job[i], age[i], log, log_jobs
-                if not (is_limited or terminated[i]):
-                    return TOO_LONG, job[i], age[i], log, log_jobs
-                returns[np.uint64(job[i])], lengths[np.uint64(job[i])] = total[i], age[i]
+                is_late = clock - born[slot] >= horizon and not terminated[slot]
+                if is_late and not is_limited:
+                    return TOO_LONG, job[slot], horizon, log, log_jobs
+                terminated[slot] |= is_late
+                oldest = min(oldest, clock if terminated[slot] else born[slot])
+            any_ended, deadline = True, oldest + horizon
+        ending = 0
+        for slot in range(n if any_ended else 0):
+            ended[np.uint64(ending)] = slot
+            ending += terminated[slot]
+        for e in range(ending):
+            i = np.uint64(ended[e])
+            returns[np.uint64(job[i])], lengths[np.uint64(job[i])] = total[i], clock - born[i]
+
+
+@inline
+def _find_twins(owner: np.ndarray, sources: np.ndarray) -> None:
+    """Let a tile read the weights of the one before, when they are equal and so already cached."""
+    for tile in range(1, len(sources)):
+        is_twin = True
+        for i in range(np.uint64(tile * WIDTH), np.uint64((tile + 1) * WIDTH)):
+            is_twin &= owner[i] == owner[i - np.uint64(WIDTH)]
+        sources[tile] = sources[tile - 1] if is_twin else tile
 
 
 @inline

@@ -106,8 +106,8 @@ class GymnasiumSimulator(Simulator):
             return acting.act(policy.network, theta[None], jobs, NO_SHARES, rows, keys, ages, False)
 
         def learn(_: np.ndarray, rows: np.ndarray, choices: np.ndarray, *outcome: Any) -> None:
-            (reward,), following, terminated = outcome
-            both = np.concatenate([rows, following])
+            (reward,), seen, terminated = outcome
+            both = np.concatenate([rows, policy.observations.rows(seen)])
             update(policy.network, theta, memory, both, choices, reward, bool(terminated))
 
         self._play(policy, keys, decide, learn, returns, lengths)
@@ -136,10 +136,16 @@ class GymnasiumSimulator(Simulator):
         next_job += len(envs)
         totals, encode, slot = [0.0] * len(envs), policy.observations.rows, 0
         try:
-            rows = np.empty((len(envs), policy.observations.size))
+            seen = []
             for slot, env in enumerate(envs):
-                rows[slot] = encode([_reset(env, keys[jobs[slot]])])
+                seen.append(_reset(env, keys[jobs[slot]]))
             while envs:
+                try:
+                    rows = encode(seen)
+                except ValueError:
+                    for slot in range(len(seen)):  # find the culprit, for the message
+                        encode([seen[slot]])
+                    raise
                 choices = decide(rows, jobs, ages)
                 ages += 1
                 seen, rewards, ended = [], [], []
@@ -156,25 +162,18 @@ class GymnasiumSimulator(Simulator):
                     rewards.append(reward)
                     if terminated or truncated:
                         ended.append(slot)
-                try:
-                    following = encode(seen)
-                except ValueError:
-                    for slot in range(len(seen)):  # find the culprit, for the message
-                        encode([seen[slot]])
-                    raise
                 if watch:
-                    watch(jobs, rows, choices, rewards, following, terminated)
-                rows = following.copy() if watch else following
+                    watch(jobs, rows, choices, rewards, seen, terminated)
                 for slot in reversed(ended):
                     returns[jobs[slot]], lengths[jobs[slot]] = totals[slot], ages[slot]
                     if next_job < len(keys):
                         jobs[slot], ages[slot], totals[slot] = next_job, 0, 0.0
-                        rows[slot] = encode([_reset(envs[slot], keys[next_job])])
+                        seen[slot] = _reset(envs[slot], keys[next_job])
                         next_job += 1
                     else:
-                        del envs[slot], totals[slot]
+                        del envs[slot], totals[slot], seen[slot]
                         keep = np.arange(len(jobs)) != slot
-                        jobs, ages, rows = jobs[keep], ages[keep], rows[keep]
+                        jobs, ages = jobs[keep], ages[keep]
                 if not self.horizon and envs and ages.max() >= checks.MAX_EPISODE_STEPS:
                     raise UnusableEnvironmentError(ENDLESS)
         except UnusableEnvironmentError:

@@ -1,14 +1,14 @@
 """From what a user passes as `env` to a simulator on the right path."""
 
-import copy
-import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, _find_spec
 
+from rlbayes import checks
 from rlbayes.envs import TWINS
 from rlbayes.envs.base import CompiledEnv
 from rlbayes.rollouts.compiled_path import CompiledSimulator
@@ -21,13 +21,15 @@ EnvLike = str | gym.Env[Any, Any] | Callable[[], gym.Env[Any, Any]]
 class Source:
     """A way to get at an environment. Unless it holds an object, it can be sent to a worker."""
 
-    def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, env: EnvLike | EnvSpec, env_kwargs: Mapping[str, Any] | None = None) -> None:
         self.kwargs = dict(env_kwargs or {})
         self.env: Any = _spec(env) if isinstance(env, str) else env
         self.is_id = isinstance(self.env, EnvSpec)
         self.is_object = not self.is_id and (isinstance(env, gym.Env) or not callable(env))
         if self.is_object:
             _checked(env)
+        if (limit := self.kwargs.get("max_episode_steps")) not in (None, -1):  # -1 means no limit
+            self.kwargs["max_episode_steps"] = checks.whole("max_episode_steps", limit, 1, 10**9)
         if self.kwargs and not self.is_id:
             raise ValueError(
                 "env_kwargs goes with an environment id. Give the options to your own function or "
@@ -36,9 +38,7 @@ class Source:
 
     def with_kwargs(self, changes: Mapping[str, Any]) -> "Source":
         """The same source, with some of its `env_kwargs` changed."""
-        changed = copy.copy(self)
-        changed.kwargs = {**self.kwargs, **changes}
-        return changed
+        return Source(self.env, {**self.kwargs, **changes})
 
     def make(self) -> gym.Env[Any, Any]:
         """A Gymnasium environment: a new one, unless the user passed an object."""
@@ -51,24 +51,20 @@ class Source:
 
     def open(self, threads: int | None = None) -> Simulator:
         """A simulator, to be closed after use."""
+        if twin := self._twin():
+            limit = self.kwargs.get("max_episode_steps") or self.env.max_episode_steps
+            return CompiledSimulator(twin, None if limit == -1 else limit, threads)
         env = self.make()
-        dynamics = self._dynamics(env) if self.is_id else None
-        if dynamics is None:
-            return GymnasiumSimulator(env, None if self.is_object else self.make)
-        env.close()
-        return CompiledSimulator(dynamics, time_limit(env), threads)
+        if self.is_id and (dynamics := _bare_dynamics(env)):
+            return CompiledSimulator(dynamics, time_limit(env), threads)
+        return GymnasiumSimulator(env, None if self.is_object else self.make)
 
-    def _dynamics(self, env: gym.Env[Any, Any]) -> CompiledEnv | None:
-        """The compiled dynamics that behave exactly as `env` does, if there are any."""
-        while isinstance(env, gym.wrappers.TimeLimit | gym.wrappers.OrderEnforcing):
-            env = env.env
-        if isinstance(env, CompiledEnv):
-            kind = type(env)
-            is_plain = kind.step is CompiledEnv.step and kind.reset is CompiledEnv.reset
-            return env if is_plain else None
-        twin: Any = TWINS.get(str(self.env.entry_point))
+    def _twin(self) -> CompiledEnv | None:
+        """The stand-in for one of Gymnasium's own, if no option asks for what it cannot do."""
+        if not self.is_id or self.env.additional_wrappers or self.env.entry_point not in TWINS:
+            return None
         options = {*self.env.kwargs, *self.kwargs} - {"max_episode_steps"}
-        return twin() if twin and not options and not isinstance(env, gym.Wrapper) else None
+        return None if options else _shared_twin(self.env.entry_point)
 
     def describe(self) -> str:
         """A name for messages and saved runs."""
@@ -79,10 +75,24 @@ class Source:
         return str(getattr(self.env, "__name__", type(self.env).__name__))
 
 
+@cache
+def _shared_twin(entry_point: str) -> CompiledEnv:
+    return TWINS[entry_point]()
+
+
+def _bare_dynamics(env: gym.Env[Any, Any]) -> CompiledEnv | None:
+    """The compiled environment inside `env`, if no wrapper or method changes what it does."""
+    while type(env) in (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing):
+        env = env.env  # type: ignore[attr-defined]
+    kind = type(env)
+    is_plain = kind.step is CompiledEnv.step and kind.reset is CompiledEnv.reset
+    return env if isinstance(env, CompiledEnv) and is_plain else None
+
+
 def _spec(name: str) -> EnvSpec:
     """The registry's entry. A worker gets this, as an id registered in a notebook is news to it."""
     try:
-        return dataclasses.replace(gym.registry.get(name) or _find_spec(name))
+        return gym.registry.get(name) or _find_spec(name)
     except gym.error.Error as error:
         ours = ", ".join(known for known in gym.registry if known.startswith("rlbayes/"))
         raise ValueError(

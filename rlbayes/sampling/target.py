@@ -1,0 +1,78 @@
+"""The posterior's log likelihood J/T, as episodes reveal it, and how many episodes it takes."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlbayes.checks import episode_keys
+from rlbayes.estimators.value import ValueBaseline
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import Simulator
+
+FEWEST_EPISODES = 16
+EPISODES_PER_CALL = 2**16  # bounds the memory, whatever the population and the noise
+
+
+class Noise(NamedTuple):
+    """The spread of one episode's estimate of a log ratio, pooled over many batches.
+
+    One batch cannot be trusted to tell its own noise: it may have missed a rare, large reward.
+    """
+
+    second: float = 0.0  # sums of the batches' absolute central moments
+    third: float = 0.0
+    batches: float = 0.0
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Noise":
+        """From a matrix with one batch a row."""
+        batches, n = samples.shape
+        size = abs(samples - samples.sum(axis=1, keepdims=True) / n).ravel()
+        square = size * size
+        return cls(float(square.sum()) / (n - 1), float(square @ size) / (n - 1), batches)
+
+    def plus(self, other: "Noise", fading: float = 1.0) -> "Noise":
+        return Noise(*(fading * old + new for old, new in zip(self, other, strict=True)))
+
+    def episodes(self, power: float) -> int:
+        """How many episodes make the mean of `power` × the estimate nearly normal, with sd ≤ 1."""
+        batches = max(self.batches, 1)
+        for_variance = power**2 * self.second / batches
+        for_skew = math.sqrt(power**3 * self.third / batches / 0.1)
+        return math.ceil(min(max(for_variance, for_skew), 1e15))
+
+
+@dataclass(frozen=True)
+class Target:
+    """The distribution to sample, without the environment."""
+
+    policy: Policy
+    temperature: float
+    prior_scale: float
+    max_episodes: int
+    baseline: ValueBaseline | None = None
+
+    def affordable(self, episodes: int) -> int:
+        return min(max(episodes, FEWEST_EPISODES), self.max_episodes)
+
+    def log_likelihoods(
+        self, simulator: Simulator, points: np.ndarray, episodes: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each episode's estimate of J/T, for `points` of shape (k, n, d). Shape (k, n, episodes).
+
+        The k points of a column share their random numbers. Columns share nothing.
+        """
+        limit = EPISODES_PER_CALL // (1 if self.baseline is None else 64)
+        chunk, parts = max(1, limit // episodes), []
+        for first in range(0, points.shape[1], chunk):
+            part = points[:, first : first + chunk]
+            flat = np.ascontiguousarray(part).reshape(-1, points.shape[2])
+            keys = episode_keys(rng, episodes, part.shape[1])
+            result = simulator.run(self.policy, flat, keys, trace=self.baseline is not None)
+            returns = result.returns
+            if self.baseline is not None:
+                returns = self.baseline.returns(self.policy.network, flat, result)
+            parts.append(returns.reshape(len(points), -1, episodes))
+        return np.concatenate(parts, axis=1) / self.temperature
