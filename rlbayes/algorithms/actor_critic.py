@@ -133,7 +133,7 @@ class RAC(Algorithm):
         return CriticState(theta, v, w, *memory[AVERAGE:VALUES].tolist()), {"mean_return": earned}
 
     def search_space(self) -> dict[str, tuple[float, float]]:
-        return {"actor_rate": (1e-5, 10.0), "critic_rate": (1e-4, 1.0)}
+        return {"actor_rate": (1e-4, 30.0), "critic_rate": (1e-4, 2.0)}
 
 
 @settings

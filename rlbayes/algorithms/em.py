@@ -135,6 +135,8 @@ class BayesianEMPG(EMPG):
     noise: Positive = 0.1
 
     def check(self, policy: Policy) -> None:
+        import scipy.linalg  # noqa: F401 (loaded now, so that the training loop limits its threads)
+
         if len(policy.parameters) > MAX_FISHER_PARAMETERS:
             raise ValueError(
                 f"{self.name} factorises a d × d matrix, and takes at most "
@@ -164,8 +166,8 @@ class BayesianEMPG(EMPG):
         else:
             visited = state.observations, len(scores)
             matrix = fisher.from_states(policy.network, state.parameters, *visited)
-        used = np.flatnonzero(matrix.diagonal() > 0)
-        return used, matrix[used][:, used]
+        used = np.flatnonzero(matrix.diagonal() > 1e-100)  # below that, ω would overflow
+        return used, matrix.take(used, 0).take(used, 1)
 
 
 @settings

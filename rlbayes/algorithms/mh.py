@@ -13,17 +13,28 @@ from rlbayes.estimators.returns import rewards_to_go
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
 
+FEWEST_EPISODES, MOST_EPISODES = 16, 4096
+
 
 class ChainState(NamedTuple):
     parameters: np.ndarray
     reward: float  # r̂, the estimate that the chain compares
     mean_return: float  # the same, unless r̂ comes from a buffer
     temperature: float
+    episodes: float  # behind each estimate
 
 
 def first_temperature(returns: np.ndarray) -> float:
     """A temperature in the units of the returns, low enough for the chain to climb at once."""
     return 0.1 * float(returns.std())
+
+
+def _adapted(episodes: float, differences: np.ndarray) -> float:
+    """More episodes or fewer, so that about one comparison in four is clear."""
+    if not differences.any():
+        return episodes
+    is_clear = differences.mean() ** 2 > 4 * differences.var() / len(differences)
+    return min(max(episodes * 1.05 ** (-3 if is_clear else 1), FEWEST_EPISODES), MOST_EPISODES)
 
 
 @settings
@@ -40,7 +51,8 @@ class MetropolisHastings(Algorithm):
         temperature: The first T, in units of return. None takes a tenth of the first returns' sd.
         cooling: ε, the factor on T at each iteration. With 1, T stays fixed.
         prior_scale: φ = N(0, prior_scale² I). None is flat, as in the authors' code.
-        episodes: Episodes behind each estimate, when there is no buffer.
+        episodes: Episodes behind each estimate. None starts with 16 and, on shared random numbers,
+            takes more while noise hides the differences between policies.
         estimate: The current θ keeps its "stored" estimate, or gets a "fresh" one at each
             iteration, or one on random numbers "shared" with the proposal.
         rule: "printed" accepts every uphill move. "metropolis" consults the prior on those too.
@@ -60,7 +72,7 @@ class MetropolisHastings(Algorithm):
     temperature: Positive | None = None
     cooling: Share = 0.99
     prior_scale: Positive | None = None
-    episodes: Count = 16
+    episodes: Count | None = None
     estimate: Literal["stored", "fresh", "shared"] = "shared"
     rule: Rule = "printed"
     random_start: bool = False
@@ -69,6 +81,8 @@ class MetropolisHastings(Algorithm):
 
     def __post_init__(self) -> None:
         buffer.check_sizes(self.buffer, self.batch)
+        if self.buffer and self.episodes:
+            raise ValueError("Set buffer or episodes, not both.")
         if self.buffer and self.estimate == "shared":
             raise ValueError('Buffers cannot share random numbers. Set estimate="stored".')
 
@@ -77,19 +91,19 @@ class MetropolisHastings(Algorithm):
         if self.random_start:
             theta = self._propose(theta, rng)
         reward, mean_return, returns = self._measure(theta, simulator, policy, rng)
-        return ChainState(
-            theta, reward, mean_return, self.temperature or first_temperature(returns)
-        )
+        temperature = self.temperature or first_temperature(returns)
+        return ChainState(theta, reward, mean_return, temperature, self.episodes or FEWEST_EPISODES)
 
     def step(
         self, state: ChainState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[ChainState, Report]:
-        theta, reward, mean_return, temperature = state
+        theta, reward, mean_return, temperature, episodes = state
         proposal = self._propose(theta, rng)
         if self.estimate == "shared":
-            keys = episode_keys(rng, self.episodes)
+            keys = episode_keys(rng, round(episodes))
             both = simulator.run(policy, np.array([theta, proposal]), keys).returns
             reward, new_reward = mean_return, new_return = both.mean(axis=1).tolist()
+            episodes = self.episodes or _adapted(episodes, both[1] - both[0])
         else:
             if self.estimate == "fresh":
                 reward, mean_return, _ = self._measure(theta, simulator, policy, rng)
@@ -104,7 +118,7 @@ class MetropolisHastings(Algorithm):
         report |= {"accepted": accepted, "temperature": temperature}
         if self.buffer:
             report |= {"reward_to_go": reward, "proposal_reward_to_go": new_reward}
-        return ChainState(theta, reward, mean_return, temperature * self.cooling), report
+        return ChainState(theta, reward, mean_return, temperature * self.cooling, episodes), report
 
     def _propose(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         scale = self.proposal_scale or math.exp(rng.uniform(math.log(0.03), 0))
@@ -114,11 +128,12 @@ class MetropolisHastings(Algorithm):
         self, theta: np.ndarray, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[float, float, np.ndarray]:
         """r̂, the mean return, and the returns."""
+        episodes = self.episodes or FEWEST_EPISODES
         if self.buffer is None:
-            returns = simulator.run(policy, theta, episode_keys(rng, self.episodes)).returns
-            mean = float(returns.sum()) / self.episodes
+            returns = simulator.run(policy, theta, episode_keys(rng, episodes)).returns
+            mean = float(returns.sum()) / episodes
             return mean, mean, returns
-        steps = buffer.fill(simulator, policy, theta, rng, self.episodes, self.buffer)
+        steps = buffer.fill(simulator, policy, theta, rng, episodes, self.buffer)
         ahead = rewards_to_go(steps.rewards, steps.lengths, 1.0)
         batch = ahead[buffer.pick(len(ahead), self.batch, rng)]
         return float(batch.mean()), float(steps.returns.mean()), steps.returns

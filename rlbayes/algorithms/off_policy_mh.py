@@ -39,7 +39,7 @@ class OffPolicyMetropolisHastings(Algorithm):
         temperature: The first T, in units of return. None takes a hundredth of the returns' sd.
         cooling: ε, the factor on T at each iteration.
         prior_scale: φ = N(0, prior_scale² I). None is flat.
-        episodes: Episodes in each collection.
+        episodes: Episodes in each collection. None takes 64, or enough for about 3,000 steps.
         weights: "per-decision" is correct and self-normalised. "printed" is the paper's weight.
         refresh_below: Collect anew when the effective share of the episodes falls below this, and
             reject proposals below half of it. With 0, the share is ignored.
@@ -54,7 +54,7 @@ class OffPolicyMetropolisHastings(Algorithm):
     temperature: Positive | None = None
     cooling: Share = 0.99
     prior_scale: Positive | None = None
-    episodes: Annotated[int, Field(ge=2, le=10_000_000)] = 64
+    episodes: Annotated[int, Field(ge=2, le=10_000_000)] | None = None
     weights: Literal["per-decision", "printed"] = "per-decision"
     refresh_below: Annotated[float, Field(ge=0, lt=1)] = 0.7
     reuse: Count = 50
@@ -62,7 +62,7 @@ class OffPolicyMetropolisHastings(Algorithm):
     def start(
         self, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> OffPolicyState:
-        steps = buffer.fill(simulator, policy, policy.parameters, rng, self.episodes)
+        steps = buffer.fill(simulator, policy, policy.parameters, rng, self.episodes or 64)
         temperature = self.temperature or 0.1 * first_temperature(steps.returns)
         return _stored(policy, policy.parameters, steps, temperature, self.proposal_scale or 0.1)
 
@@ -71,7 +71,8 @@ class OffPolicyMetropolisHastings(Algorithm):
     ) -> tuple[OffPolicyState, Report]:
         is_stale = state.effective < self.refresh_below or state.age >= self.reuse
         if is_stale:
-            steps = buffer.fill(simulator, policy, state.parameters, rng, self.episodes)
+            episodes = self.episodes or max(64, round(3000 / state.lengths.mean()))
+            steps = buffer.fill(simulator, policy, state.parameters, rng, episodes)
             state = _stored(policy, state.parameters, steps, state.temperature, state.scale)
 
         theta, temperature, scale = state.parameters, state.temperature, state.scale
@@ -86,7 +87,7 @@ class OffPolicyMetropolisHastings(Algorithm):
         accepted = accepts(reward - state.reward, temperature, prior, "metropolis", rng)
         accepted &= effective >= self.refresh_below / 2
         if self.proposal_scale is None:  # aim at moves that cost about 5% of the effective share
-            scale = min(scale * (1.05 if effective > 0.95 * state.effective else 0.9), 1.0)
+            scale = min(scale * (1.05 if effective > 0.95 * state.effective else 0.9), 0.2)
         if accepted:
             state = state._replace(parameters=proposal, reward=reward, effective=effective)
 

@@ -12,12 +12,13 @@ from rlbayes.algorithms.particles import coldness, resample
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
 
-FINALISTS = 3
+LEADERS = 2
 
 
 class PopulationState(NamedTuple):
     parameters: np.ndarray  # the best particle on fresh episodes
     particles: np.ndarray
+    mean: np.ndarray  # of the survivors of recent stages
     center: np.ndarray  # the prior's mean
     stages: int
 
@@ -44,12 +45,12 @@ class SMC(Algorithm):
     State: ClassVar[type] = PopulationState
     default_policy: ClassVar[str] = "mlp"
 
-    particles: Annotated[int, Field(ge=4, le=100_000)] = 128
-    episodes: Count = 4
-    keep: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    prior_scale: Positive = 4.0
+    particles: Annotated[int, Field(ge=4, le=100_000)] = 64
+    episodes: Count = 8
+    keep: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    prior_scale: Positive = 10.0
     first_step: Share = 0.25
-    last_step: Share = 0.05
+    last_step: Share = 0.03
     half_life: Positive = 50.0
     final_episodes: Count = 16
 
@@ -62,29 +63,34 @@ class SMC(Algorithm):
     ) -> PopulationState:
         center = policy.parameters
         particles = rng.normal(center, self.prior_scale, (self.particles, len(center)))
-        return PopulationState(center, particles, center, 0)
+        return PopulationState(center, particles, center, center, 0)
 
     def step(
         self, state: PopulationState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[PopulationState, Report]:
-        best, particles, center, stages = state
+        best, particles, mean, center, stages = state
         keys = checks.episode_keys(rng, self.episodes)
         returns = simulator.run(policy, particles, keys).returns.mean(axis=1)
         survivors = particles[resample(coldness(returns, self.keep) * returns, rng)]
 
-        # The luckiest particle is rarely the best. The survivors' mean has their noise averaged out.
-        leaders = particles[np.argsort(-returns, kind="stable")[:FINALISTS]]
-        finalists = np.vstack([survivors.mean(axis=0), best, leaders])
+        # The luckiest particle is rarely the best, and the survivors' running mean has their noise
+        # averaged out. So that is the finalist to beat, and only a clear win counts.
+        mean = mean + (survivors.mean(axis=0) - mean) / min(1 + stages / 20, 20)
+        leaders = particles[np.argsort(-returns, kind="stable")[:LEADERS]]
+        finalists = np.vstack([mean, best, leaders])
         keys = checks.episode_keys(rng, self.final_episodes)
-        fresh = simulator.run(policy, finalists, keys).returns.mean(axis=1)
+        fresh = simulator.run(policy, finalists, keys).returns
+        leads = fresh - fresh[0]
+        is_clear = leads.mean(axis=1) > 3 * leads.std(axis=1) / math.sqrt(self.final_episodes)
+        winner = np.argmax(is_clear * leads.mean(axis=1))
 
         shrunk = 0.5 ** (stages / self.half_life)
         size = self.last_step + (self.first_step - self.last_step) * shrunk
         noise = self.prior_scale * rng.standard_normal(particles.shape)
         moved = center + math.sqrt(1 - size**2) * (survivors - center) + size * noise
 
-        report = {"mean_return": float(returns.mean()), "best_return": float(fresh.max())}
-        state = PopulationState(finalists[fresh.argmax()], moved, center, stages + 1)
+        report = {"mean_return": float(returns.mean()), "best_return": float(fresh[winner].mean())}
+        state = PopulationState(finalists[winner], moved, mean, center, stages + 1)
         return state, report | {"step_size": size}
 
     def search_space(self) -> dict[str, tuple[float, float]]:

@@ -19,9 +19,8 @@ def from_trajectories(scores: np.ndarray) -> np.ndarray:
 def from_states(net: Network, theta: np.ndarray, rows: np.ndarray, episodes: int) -> np.ndarray:
     """Σₜ Σₐ π ∇log π ∇log πᵀ over the observations `rows`, divided by the number of episodes."""
     index, value, hidden, z = network.single(net, theta, rows)
-    curvature = _output_fisher(net, z)
     if not (net.hidden or net.is_gaussian):
-        return _sparse_sum(index, value, curvature, net.features) / episodes
+        return _sparse_sum(net, index, value, network.softmax(net, z)) / episodes
     total, chunk = np.zeros((len(theta), len(theta))), 1 + 2**20 // (len(theta) * z.shape[1])
     for first in range(0, len(rows), chunk):
         part = slice(first, first + chunk)
@@ -29,7 +28,7 @@ def from_states(net: Network, theta: np.ndarray, rows: np.ndarray, episodes: int
         units = (np.tile(unit, (len(ones), 1)) for unit in np.eye(z.shape[1]))
         steps = index[part], value[part], hidden[part]
         jacobian = np.stack([network.backward(net, theta, *steps, u, ones) for u in units], axis=1)
-        total += np.tensordot(jacobian, curvature[part] @ jacobian, ((0, 1), (0, 1)))
+        total += np.tensordot(jacobian, _output_fisher(net, z[part]) @ jacobian, ((0, 1), (0, 1)))
     return total / episodes
 
 
@@ -57,25 +56,28 @@ def _output_fisher(net: Network, z: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _sparse_sum(
-    index: np.ndarray, value: np.ndarray, curvature: np.ndarray, features: int
-) -> np.ndarray:
-    """Σₜ φφᵀ ⊗ curvature, over the active features alone. Their indices rise along a row."""
-    outputs = curvature.shape[1]
-    flat = curvature.reshape(len(curvature), -1)
-    blocks = np.zeros((features * features, outputs * outputs))
-    for t in range(len(index)):
-        for a in range(index.shape[1]):
-            for b in range(a, index.shape[1]):
-                at, product = np.uint64(index[t, a] * features + index[t, b]), value[t, a]
-                product *= value[t, b]
-                for k in range(outputs * outputs):
-                    blocks[at, k] += product * flat[t, k]
-    total = np.empty((features * outputs, features * outputs))
-    for f in range(features):
-        for j in range(outputs):
-            for g in range(features):
-                at = min(f, g) * features + max(f, g)
-                for k in range(outputs):
-                    total[f * outputs + j, g * outputs + k] = blocks[at, j * outputs + k]
-    return total
+def _sparse_sum(net: Network, index: np.ndarray, value: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """The sum for a policy that is linear in its features, over the active ones alone.
+
+    Each pair of actions (j, k) adds pⱼ pₖ φφᵀ ⊗ (eⱼ − eₖ)(eⱼ − eₖ)ᵀ. Indices rise along a row.
+    """
+    features, outputs, active = net.features, net.outputs, index.shape[1]
+    total, upper = np.zeros((features, outputs, features, outputs)), np.zeros((features, features))
+    first = 0
+    for size in net.choices:
+        for j in range(first, first + size):
+            for k in range(first, j):
+                upper[:] = 0
+                for t in range(len(index)):
+                    for a in range(active):
+                        f, weight = np.uint64(index[t, a]), p[t, j] * p[t, k] * value[t, a]
+                        for b in range(np.uint64(a), np.uint64(active)):
+                            upper[f, np.uint64(index[t, b])] += weight * value[t, b]
+                for g in range(features):
+                    for h in range(features):
+                        both = upper[min(g, h), max(g, h)]
+                        total[g, j, h, k] = total[g, k, h, j] = -both
+                        total[g, j, h, j] += both
+                        total[g, k, h, k] += both
+        first += size
+    return total.reshape(features * outputs, -1)

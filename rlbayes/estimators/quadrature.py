@@ -27,12 +27,14 @@ class Integral(NamedTuple):
 
 def _whiten(matrix: np.ndarray, ridge: float, columns: np.ndarray) -> np.ndarray:
     """L⁻¹ columns, where L Lᵀ = matrix + ridge·I. A further trace of ridge lets it be singular."""
-    from scipy.linalg import cholesky, solve_triangular  # slow to import, and rarely needed
+    from scipy.linalg import lapack  # slow to import, and rarely needed
 
     padded = matrix.copy()
     padded.flat[:: len(matrix) + 1] += ridge + 1e-12 * matrix.trace() + 1e-300
-    lower = cholesky(padded, lower=True, overwrite_a=True, check_finite=False)
-    return np.asarray(solve_triangular(lower, columns, lower=True, check_finite=False))
+    lower, failed = lapack.dpotrf(padded.T, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise ValueError("A Fisher or Gram matrix must be finite, and have no negative eigenvalue.")
+    return np.asarray(lapack.dtrtrs(lower, columns, lower=True)[0])
 
 
 def bayesian_quadrature(

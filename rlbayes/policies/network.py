@@ -124,7 +124,7 @@ def softmax(net: Network, z: np.ndarray) -> np.ndarray:
             for k in range(first + 1, first + size):
                 top = max(top, z[t, k])
             for k in range(first, first + size):
-                p[t, k] = math.exp(z[t, k] - top)
+                p[t, k] = 1.0 if z[t, k] == top else math.exp(z[t, k] - top)
                 total += p[t, k]
             for k in range(first, first + size):
                 p[t, k] /= total

@@ -1,0 +1,40 @@
+format: jb-book
+root: chapters/index
+parts:
+  - caption: Start here
+    chapters:
+      - file: chapters/verdicts
+      - file: chapters/errata
+      - file: chapters/notation
+  - caption: Sampling policies
+    chapters:
+      - file: chapters/theory
+      - file: chapters/lemma-1
+      - file: chapters/random-mdp
+      - file: chapters/cartpole
+      - file: chapters/posterior
+      - file: chapters/global-local
+      - file: chapters/off-policy
+  - caption: Bayesian gradients
+    chapters:
+      - file: chapters/quadrature
+      - file: chapters/cartpole-quadrature
+      - file: chapters/heating-coil
+      - file: chapters/open-questions
+  - caption: In practice
+    chapters:
+      - file: chapters/your-own-environment
+      - file: chapters/ring-road
+      - file: chapters/race
+  - caption: Guide
+    chapters:
+      - file: chapters/install
+      - file: chapters/rerunning
+      - file: chapters/running
+      - file: chapters/compiled
+      - file: chapters/api
+      - file: chapters/saved-files
+      - file: chapters/limits
+      - file: chapters/code
+      - file: chapters/status
+      - file: chapters/references
