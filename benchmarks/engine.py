@@ -31,7 +31,7 @@ def best_rates(*workers: Callable[[], float], turns: int = 9) -> list[float]:
 
 
 def population(sign: int, hidden: int | None) -> tuple[Any, np.ndarray]:
-    """A policy on unscaled observations, and 256 different parameter vectors that balance or fall."""
+    """A policy on unscaled observations, and 256 parameter vectors that balance or fall."""
     policy = rb.make_policy(ENV, "mlp" if hidden else "linear", hidden=hidden, ranges=[(-1, 1)] * 4)
     layer = np.zeros((5, hidden or 2))
     if hidden:

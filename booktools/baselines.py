@@ -15,7 +15,7 @@ PAIRS, EPISODES = 40, 4000
 
 
 def compare(problem: Problem, posterior: Posterior, seed: int) -> dict[str, dict[str, float]]:
-    """For each estimate: one episode's variance, and the error left after many, over pairs of draws."""
+    """For each estimate: one episode's variance, and the error left after many episodes."""
     rng, policy = np.random.default_rng(seed), posterior.template
     draws = posterior.draws.reshape(-1, posterior.draws.shape[2])
     pairs = rng.choice(draws, 2 * PAIRS)

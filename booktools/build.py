@@ -1,7 +1,7 @@
 """Build the book: `python -m booktools.build [--scale quick] [--seed 7]`.
 
 Papermill executes each chapter into `_build/executed`, unless a copy made from the same code and
-parameters is there. Sphinx then reads a copy of the sources in `_build/src`, and writes `_build/html`.
+parameters is there. Sphinx then turns a copy of the sources, `_build/src`, into `_build/html`.
 """
 
 import argparse

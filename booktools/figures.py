@@ -80,7 +80,7 @@ def slider(
     play: bool = False,
     **subplots: Any,
 ) -> HTML:
-    """A figure with a slider. `draw(axes, value)` makes each frame, and `label` formats its value."""
+    """A slider. `draw(axes, value)` makes a frame, and `label` formats its value."""
     frames = []
     figure, axes = plt.subplots(**subplots)
     for i, value in enumerate(values):

@@ -30,7 +30,8 @@ def _as_typed(value: Any, kind: Any) -> Any:
     if isinstance(value, str):
         value = value.strip()
         if wants_list:
-            value = yaml.safe_load("[" + value.strip("[]()") + "]")
+            with contextlib.suppress(yaml.YAMLError):
+                value = yaml.safe_load("[" + value.strip("[]()") + "]")
         elif value.lower() in ("none", "null", ""):
             value = None
         elif kind is not str:

@@ -71,3 +71,12 @@ def ablations(settings: dict[str, Any]) -> dict[str, Any]:
         "B-EMCE-PG, EM-PG step": replace(full, entropy_step="reward"),
         "B-EMCE-PG, entropy bonus": replace(full, entropy_step="bonus"),
     }
+
+
+def beside_parents(parents: dict[str, Any], variants: dict[str, Any]) -> dict[str, Any]:
+    """Each variant's scores under those of the method it changes, cut to the same seeds."""
+    scores = {}
+    for label, values in variants.items():
+        parent = label.split(",")[0]
+        scores |= {parent: parents[parent][: len(values)], label: values}
+    return scores

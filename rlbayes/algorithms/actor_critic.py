@@ -144,3 +144,6 @@ class NACAP(RAC):
     is_natural: ClassVar[bool] = True
 
     actor_rate: Positive = 0.002
+
+    def search_space(self) -> dict[str, tuple[float, float]]:
+        return super().search_space() | {"actor_rate": (1e-6, 0.3)}

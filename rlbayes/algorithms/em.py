@@ -140,7 +140,8 @@ class BayesianEMPG(EMPG):
         if len(policy.parameters) > MAX_FISHER_PARAMETERS:
             raise ValueError(
                 f"{self.name} factorises a d × d matrix, and takes at most "
-                f"{MAX_FISHER_PARAMETERS:,} parameters. This policy has {len(policy.parameters):,}. "
+                f"{MAX_FISHER_PARAMETERS:,} parameters. This policy has "
+                f"{len(policy.parameters):,}. "
                 'Use a smaller policy, or "em-pg".'
             )
 

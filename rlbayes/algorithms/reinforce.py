@@ -70,7 +70,7 @@ class Reinforce(Algorithm):
 
         direction, updates = total / len(weights), updates + 1
         if self.optimizer == "adam":
-            # What is left of equal returns after the baseline is rounding, which Adam would inflate.
+            # With equal returns, the baseline leaves only rounding, which Adam would inflate.
             direction *= abs(weights).max() > 1e-12 * abs(ahead).max()
             momentum = 0.9 * momentum + 0.1 * direction
             power = 0.999 * power + 0.001 * direction**2

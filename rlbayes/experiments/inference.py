@@ -66,7 +66,7 @@ def sample_posterior(
         env: A Gymnasium id, a function that makes an environment, or an environment.
         temperature: In units of return: a policy that earns this much more is e times as probable.
         prior_scale: The prior's standard deviation.
-        policy: "linear", "tabular", "triangular", "mlp", or a policy whose shape and scaling to use.
+        policy: "linear", "tabular", "triangular", "mlp", or a policy to take the scaling of.
         chains: How many independent chains, or populations.
         draws: The draws kept from each chain, or the particles in each population.
         seed: Fixes the result.
@@ -283,14 +283,16 @@ def _doubts(
     if needed > 2 * used:
         remedy = "max_episodes" if used == target.max_episodes else "draws, for a longer warm-up,"
         doubts.append(
-            f"The returns are too noisy to correct for at this temperature: an estimate needs about "
+            "The returns are too noisy to correct for at this temperature: an estimate needs "
+            "about "
             f"{needed:,} episodes, and had {used:,}. Raise {remedy} or the temperature."
         )
     if settings["value_baseline"] not in (None, 1):
         doubts.append("A value_baseline below 1 biases the posterior. Use 1, or leave it out.")
     if not all(outcome.is_mixed for outcome in outcomes):
         doubts.append(
-            f"After {MOST_THINNING} moves the draws still remember where they were, so parts of the "
+            f"After {MOST_THINNING} moves the draws still remember where they were, so parts of "
+            "the "
             "posterior may be missed or weighed wrongly. Raise the temperature, use a smaller "
             f'policy, or set thin above {MOST_THINNING} with method="mh".'
         )

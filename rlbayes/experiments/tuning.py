@@ -71,7 +71,7 @@ def tune(
     Args:
         algorithm: A name, or settings whose other values stay as they are.
         trials: How many settings to try.
-        seeds: How many seeds each trial runs. They are all above 2³², far from those you would type.
+        seeds: How many seeds each trial runs. All are above 2³², far from any that you report.
         space: A (low, high) range for each setting to vary, searched on a log scale. By default,
             the algorithm's own.
         seed: Fixes the search and its seeds.

@@ -67,9 +67,8 @@ class Observations:
 
     def parse(self, given: Any) -> tuple[np.ndarray, bool]:
         """Rows for one observation or a batch, and whether it was a batch."""
-        if not self._is_array and not isinstance(given, tuple | Mapping):
-            if isinstance(self.space, spaces.Dict) or np.ndim(given[0]) > 0:
-                return self.rows(list(given)), True
+        if self._is_list_of_observations(given):
+            return self.rows(list(given)), True
         parts, batches = [], set()
         for leaf, value in _leaves(self.space, given):
             part = np.asarray(value, float)
@@ -81,6 +80,12 @@ class Observations:
             batches.add(part.shape != leaf.shape)
             parts.append(part.reshape(-1, math.prod(leaf.shape)))
         return self._checked(np.concatenate(parts, axis=1)), any(batches)
+
+    def _is_list_of_observations(self, given: Any) -> bool:
+        """Gymnasium batches a nested space part by part, but people also list whole ones."""
+        if self._is_array or isinstance(given, tuple | Mapping):
+            return False
+        return isinstance(given[0], tuple | Mapping) or np.ndim(given[0]) > 0
 
     def _checked(self, rows: np.ndarray) -> np.ndarray:
         if rows.shape[1] != self.size:

@@ -71,7 +71,7 @@ def start_states(reset: Any, rows: int, constants: np.ndarray, keys: np.ndarray)
 
 @inline
 def _is_below(row: np.ndarray, first: int, last: int, limit: float) -> bool:
-    """Whether |x| < limit along part of a row. Bit patterns rise with size, and NaN's is highest."""
+    """Whether |x| < limit along part of a row. Bits rise with size, and NaN's are highest."""
     top = i32(0)
     for i in range(np.uint64(first), np.uint64(last)):
         top = max(top, i32(to_bits(row[i]) & 0x7FFFFFFF))

@@ -44,7 +44,9 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
 class GymnasiumSimulator(Simulator):
     """Steps `env`, and further copies from `make`. Without `make`, `env` is the user's own."""
 
-    def __init__(self, env: gym.Env[Any, Any], make: Callable[[], gym.Env[Any, Any]] | None):
+    def __init__(
+        self, env: gym.Env[Any, Any], make: Callable[[], gym.Env[Any, Any]] | None
+    ) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.horizon = time_limit(env)
         self._envs, self._make = [env], make

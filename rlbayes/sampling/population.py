@@ -38,7 +38,7 @@ class Population:
 
     @classmethod
     def pooled(cls, target: Target, parts: list["Population"]) -> "Population":
-        """One population from several at power 1. Part i's members are `points[i :: len(parts)]`."""
+        """One population from several at power 1. Part i becomes `points[i :: len(parts)]`."""
         points = np.stack([part.points for part in parts], axis=1)
         whole = cls(target, points.reshape(-1, points.shape[2]))
         whole.values = np.stack([part.values for part in parts], axis=1).ravel()

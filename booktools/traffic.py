@@ -1,0 +1,74 @@
+"""Drivers for the ring road that learn nothing, and a recorder of all the cars."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from rlbayes.envs.ring_road import CAR_LENGTH, CARS, DT, RingRoad
+
+Driver = Callable[[np.ndarray], Any]  # from an observation to an acceleration
+HORIZON, LAST = 3000, 1000  # steps in an episode, and those over which speed is measured
+
+
+def _sensed(observation: np.ndarray) -> tuple[float, float, float]:
+    """Own speed, the leader's speed, and the gap."""
+    speed, closing, headway = observation.tolist()
+    return 15 * speed, 15 * (speed + closing), 270 * headway - CAR_LENGTH
+
+
+def intelligent_driver(speed: Any, lead: Any, gap: Any) -> Any:
+    """The humans' acceleration, without its noise."""
+    wanted = 2 + np.maximum(0, speed + speed * (speed - lead) / (2 * 1.5**0.5))
+    return 1 - (speed / 30) ** 4 - (wanted / np.maximum(gap, 1e-3)) ** 2
+
+
+def no_control(observation: np.ndarray) -> Any:
+    """Drive like everyone else."""
+    return intelligent_driver(*_sensed(observation))
+
+
+def follower_stopper(cruise: float) -> Driver:
+    """Stern et al.'s controller: hold `cruise`, and blend down to a stop as the gap closes."""
+
+    def drive(observation: np.ndarray) -> float:
+        speed, lead, gap = _sensed(observation)
+        closing = min(lead - speed, 0) ** 2
+        edges = [4.5 + closing / 3, 5.25 + closing / 2, 6 + closing]
+        return (float(np.interp(gap, edges, [0, min(max(lead, 0), cruise), cruise])) - speed) / DT
+
+    return drive
+
+
+def learned(policy: Any) -> Driver:
+    """A policy's mean action."""
+    return lambda observation: policy.predict(observation, deterministic=True)[0][0]
+
+
+def uniform_flow(length: float) -> float:
+    """The speed at which evenly spaced human drivers neither speed up nor slow down."""
+    return float(brentq(lambda v: intelligent_driver(v, v, length / CARS - CAR_LENGTH), 0, 30))
+
+
+class Drive(NamedTuple):
+    """Every car in one episode. Rows are steps."""
+
+    positions: np.ndarray
+    speeds: np.ndarray
+    collided: bool
+
+    @property
+    def speed(self) -> float:
+        """The mean speed over the last 100 s. A collision blocks the road, and counts as 0."""
+        return 0.0 if self.collided else float(self.speeds[-LAST:].mean())
+
+
+def drive(driver: Driver, length: float, seed: int) -> Drive:
+    """One episode with `driver` in car 0."""
+    env, states, collided = RingRoad(length), [], False
+    observation = env.reset(seed=seed)[0]
+    while len(states) < HORIZON and not collided:
+        observation, _, collided, _, _ = env.step([driver(observation)])
+        states.append((env.positions, env.speeds))
+    return Drive(*np.transpose(states, (1, 0, 2)), collided)

@@ -1,0 +1,196 @@
+import json
+import os
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rlbayes as rb
+from rlbayes.algorithms import ALGORITHMS
+from tests.toys import MDP, Ledger, Sign
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def assert_same(first, second):
+    for table in ("history", "tests"):
+        pd.testing.assert_frame_equal(
+            *(getattr(run, table).drop(columns="seconds") for run in (first, second)),
+            check_exact=True,
+        )
+    np.testing.assert_array_equal(first.policy.parameters, second.policy.parameters)
+    np.testing.assert_array_equal(getattr(first, "draws", 0), getattr(second, "draws", 0))
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("env", ["CartPole-v1", Sign])
+def test_a_resumed_run_equals_an_unbroken_one(name, env, tmp_path):
+    algorithm = rb.SMC(particles=8, episodes=2) if name == "smc" else name
+    options = {"seed": 3, "test_every": 2, "test_episodes": 3}
+    half = rb.train(algorithm, env, iterations=3, **options)
+    half.save(tmp_path / "run.npz")
+    assert_same(rb.load(tmp_path / "run.npz"), half)
+    whole = rb.train(algorithm, env, iterations=7, **options)
+    assert_same(rb.resume(rb.load(tmp_path / "run.npz"), env, iterations=4), whole)
+    assert_same(rb.resume(half, env, iterations=4), whole)
+    assert len(half.history) == 3
+
+
+@pytest.mark.parametrize(("unit", "column"), [("steps", "steps"), ("episodes", "episodes")])
+def test_a_run_ends_with_the_iteration_that_reaches_its_budget(unit, column):
+    spent = rb.train("reinforce", MDP, **{unit: 1e2}).history[column]
+    assert spent.iloc[-2] < 100 <= spent.iloc[-1]
+
+
+def test_tests_have_their_own_length_and_leave_learning_alone():
+    plain = rb.train("em-pg", "rlbayes/HeatingCoil-v0", iterations=6)
+    tested = rb.train(
+        "em-pg",
+        "rlbayes/HeatingCoil-v0",
+        iterations=6,
+        test_every=3,
+        test_env_kwargs={"max_episode_steps": 500},
+    )
+    assert (tested.steps, list(tested.tests["iteration"])) == (plain.steps, [3, 6])
+    assert tested.tests["test_return"].min() > 20
+    np.testing.assert_array_equal(tested.test_policies[-1].parameters, plain.policy.parameters)
+
+
+def test_a_supplied_policy_is_the_start_and_keeps_its_scaling():
+    policy = rb.make_policy(Sign, ranges=[(-7, 7)]).with_parameters([1, 2, 3, 4])
+    run = rb.train("mh", Sign, policy=policy, iterations=1)
+    np.testing.assert_array_equal(run.draws[0], [1, 2, 3, 4])
+    np.testing.assert_array_equal(run.policy.ranges, [[-7, 7]])
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"algorithm": "ppo"}, "mh, off-policy-mh, smc"),
+        ({"algorithm": rb.SMC}, r"SMC\(\)"),
+        ({"steps": None}, "exactly one"),
+        ({"episodes": 5}, "steps and episodes"),
+        ({"steps": -1}, "from 1"),
+        ({"steps": "100"}, "whole number"),
+        ({"seed": None}, "seed"),
+        ({"policy": "tabular"}, "discrete"),
+        ({"env_kwargs": {"pay": 2}}, "environment id"),
+        ({"test_episodes": 5}, "test_every"),
+    ],
+)
+def test_mistakes_come_before_any_work(options, word):
+    ledger = Ledger()
+    with pytest.raises((ValueError, TypeError), match=word):
+        rb.train(**{"algorithm": "mh", "env": ledger, "steps": 10} | options)
+    assert (ledger.steps, ledger.open) == (0, 0)
+
+
+def test_resume_notices_forgotten_options():
+    with pytest.raises(ValueError, match="horizon"):
+        rb.resume(rb.train("mh", MDP, iterations=1, env_kwargs={"horizon": 2}), MDP, iterations=1)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("name", ["reinforce", "mh", "rac"])
+@pytest.mark.parametrize("fail_at", [3, 401])
+@pytest.mark.parametrize(
+    ("fault", "word"),
+    [
+        (lambda seen, _, *rest: (seen, np.nan, *rest), "reward was nan"),
+        (lambda seen, *rest: (seen * np.inf, *rest), "observation"),
+        (lambda *_: {}["gear"], "KeyError"),
+    ],
+)
+def test_a_failure_says_where_and_keeps_the_run(name, fail_at, fault, word, tmp_path):
+    with pytest.raises(rb.TrainingError, match=f"At step . of episode .*{word}") as caught:
+        rb.train(name, Ledger(fail_at=fail_at, fault=fault), steps=1000)
+    caught.value.run.save(tmp_path / "run.npz")
+    run = rb.load(tmp_path / "run.npz")
+    assert (len(run.history) > 0) == (fail_at > 3)
+    assert_same(
+        rb.resume(run, Sign, iterations=1), rb.train(name, Sign, iterations=len(run.history) + 1)
+    )
+
+
+def test_divergence_is_an_error():
+    wild = rb.NACAP(critic_rate=50, normalize=False)
+    with pytest.raises(rb.TrainingError, match="diverged") as caught:
+        rb.train(wild, "Pendulum-v1", iterations=50)
+    assert np.isfinite(caught.value.run.policy.parameters).all()
+
+
+def test_an_interrupt_returns_the_run_so_far():
+    with pytest.warns(UserWarning, match="Interrupted"):
+        run = rb.train("mh", Ledger(fail_at=700, fault=interrupt), steps=10_000)
+    assert run.interrupted
+    assert_same(run, rb.train("mh", Sign, iterations=len(run.history)))
+
+
+@pytest.mark.parametrize("name", ["mh", "reinforce", "rac"])
+def test_a_real_signal_inside_compiled_code(name):
+    rb.train(name, "CartPole-v1", iterations=2)
+    threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.warns(UserWarning, match="Interrupted"):
+        run = rb.train(name, "CartPole-v1", steps=10**9)
+    whole = rb.train(name, "CartPole-v1", iterations=len(run.history) + 1)
+    assert_same(rb.resume(run, "CartPole-v1", iterations=1), whole)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_released_format_still_open(path):
+    expected, saved = json.loads((FIXTURES / "expected.json").read_text())[path.stem], rb.load(path)
+    assert saved.policy.probabilities([0.1, -0.2, 0.05, 0.3]) == pytest.approx(expected)
+    if isinstance(saved, rb.Run):
+        assert list(rb.resume(saved, "CartPole-v1", iterations=1).history["iteration"]) == [1, 2, 3]
+
+
+def test_there_is_a_fixture_for_each_algorithm():
+    assert {f"format-1-{name}.npz" for name in [*ALGORITHMS, "posterior"]} <= set(
+        os.listdir(FIXTURES)
+    )
+
+
+def test_foreign_and_newer_files(tmp_path):
+    path = tmp_path / "file.npz"
+    newer = json.dumps({"format": "rlbayes", "version": 99}).encode()
+    for write, word in [
+        (lambda: path.write_text("a,b\n1,2\n"), "not an rlbayes file"),
+        (lambda: np.savez(path, x=[1]), "not an rlbayes file"),
+        (lambda: np.savez(path, header=np.frombuffer(newer, np.uint8)), "newer"),
+        (lambda: path.write_bytes(b""), "damaged"),
+    ]:
+        write()
+        with pytest.raises(ValueError, match=word):
+            rb.load(path)
+
+
+@given(st.floats(0, 0.999), st.booleans())
+def test_a_damaged_file_is_never_misread(tmp_path, place, is_cut):
+    original = FIXTURES / "format-1-mh.npz"
+    data = bytearray(original.read_bytes())
+    data[int(place * len(data))] ^= 0x55
+    (tmp_path / "bad.npz").write_bytes(data[: int(place * len(data))] if is_cut else data)
+    try:
+        run = rb.load(tmp_path / "bad.npz")
+    except ValueError as error:
+        assert "damaged" in str(error) or "not an rlbayes file" in str(error)
+    else:
+        assert_same(run, rb.load(original))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    run, path = rb.train("mh", MDP, iterations=2), tmp_path / "new folder" / "run ü"
+    run.save(path)
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        rb.resume(run, MDP, iterations=1).save(path)
+    assert_same(rb.load(path), run)
+    assert list(path.parent.iterdir()) == [path]
