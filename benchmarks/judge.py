@@ -18,7 +18,7 @@ THRESHOLDS = {
 }
 SLOW_TASKS = ("LunarLander-v3", "Swimmer-v4")
 # To keep the race to a few hours, these runs stop after this much CPU time, budget spent or not.
-TIME_LIMIT = 180.0
+TIME_LIMIT = 120.0
 
 
 def is_timed(method: str, task: str) -> bool:

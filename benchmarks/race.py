@@ -13,6 +13,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from benchmarks.judge import SLOW_TASKS, THRESHOLDS
+from benchmarks.record import record
 
 TABLE = Path(__file__).parent / "results" / "race.csv"
 COLUMNS = ["method", "task", "seed", "final_return", "steps", "cpu", "solved_steps", "solved_cpu"]
@@ -21,7 +22,7 @@ OURS = ("smc", "mh", "reinforce", "cma", "smc-gymnasium")
 
 
 def seeds(method: str, task: str) -> int:
-    """Ten seeds where a run takes under a minute or so, and three elsewhere."""
+    """Ten seeds where a run takes under a minute, and three elsewhere."""
     if method == "smc-gymnasium":
         return 0 if task in SLOW_TASKS else 3
     if task in SLOW_TASKS:
@@ -47,6 +48,7 @@ def main(methods: list[str]) -> None:
         print(row, flush=True)
         with TABLE.open("a") as file:
             csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
+    record("race", {"table": TABLE.name})
 
 
 if __name__ == "__main__":

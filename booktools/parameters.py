@@ -2,19 +2,21 @@
 
 import ast
 import contextlib
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pydantic
 import yaml
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from rlbayes import checks
 from rlbayes.algorithms import ALGORITHMS
 
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Positives = Annotated[list[Positive], Field(min_length=1)]
-Algorithms = Annotated[list[Literal[tuple(ALGORITHMS)]], Field(min_length=1)]  # type: ignore[valid-type]
+_Name = Annotated[str, AfterValidator(lambda name: checks.one_of("algorithm", name, ALGORITHMS))]
+Algorithms = Annotated[list[_Name], Field(min_length=1)]
 
 COMMON: dict[str, Any] = {
     "seed": Annotated[int, Field(ge=0)],
@@ -26,7 +28,7 @@ COMMON: dict[str, Any] = {
 
 def _as_typed(value: Any, kind: Any) -> Any:
     """What the user meant by `value`: `-r` sends all as text, and `-p` does so for lists."""
-    wants_list = list in map(get_origin, (kind, *getattr(kind, "__args__", ())))
+    wants_list = any(get_origin(part) is list for part in (kind, *get_args(kind)))
     if isinstance(value, str):
         value = value.strip()
         if wants_list:

@@ -9,6 +9,7 @@ from typing import Any
 import rlbayes as rb
 
 TUNED = Path(__file__).parents[1] / "chapters" / "tuned"
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks" / "results"
 
 # The quadrature paper's five methods as printed, before their rates are tuned.
 METHODS: dict[str, Any] = {
@@ -34,6 +35,19 @@ def heating_coil() -> dict[str, Any]:
     env = "rlbayes/HeatingCoil-v0"
     policy = rb.make_policy(env, "triangular", ranges=[(0, 1), (73, 81), (40, 50)])
     return {"env": env, "policy": policy, "test_env_kwargs": {"max_episode_steps": 100}}
+
+
+def ring_road() -> dict[str, Any]:
+    """Arguments for `train` and `tune`: a linear driver that starts out nearly coasting."""
+    env, lengths = "rlbayes/RingRoad-v0", {"length": (220, 270)}
+    policy = rb.make_policy(env, "linear", ranges=[(0, 0.5), (-0.2, 0.2), (0, 0.15)])
+    # The reward charges for every jolt, so the noise in the actions starts small: an sd of 0.025.
+    return {"env": env, "env_kwargs": lengths, "policy": policy.with_parameters([0, 0, 0, 0, -3])}
+
+
+def benchmark(name: str) -> dict[str, Any]:
+    """A benchmark's stored record: its command, its machine and its results."""
+    return dict(json.loads((BENCHMARKS / f"{name}.json").read_text()))
 
 
 def tuned(task: str) -> dict[str, Any]:
@@ -75,7 +89,7 @@ def ablations(settings: dict[str, Any]) -> dict[str, Any]:
 
 def beside_parents(parents: dict[str, Any], variants: dict[str, Any]) -> dict[str, Any]:
     """Each variant's scores under those of the method it changes, cut to the same seeds."""
-    scores = {}
+    scores: dict[str, Any] = {}
     for label, values in variants.items():
         parent = label.split(",")[0]
         scores |= {parent: parents[parent][: len(values)], label: values}

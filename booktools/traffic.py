@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+import rlbayes as rb
 from rlbayes.envs.ring_road import CAR_LENGTH, CARS, DT, RingRoad
 
 Driver = Callable[[np.ndarray], Any]  # from an observation to an acceleration
@@ -66,9 +67,19 @@ class Drive(NamedTuple):
 
 def drive(driver: Driver, length: float, seed: int) -> Drive:
     """One episode with `driver` in car 0."""
-    env, states, collided = RingRoad(length), [], False
+    env, collided = RingRoad(length), False
+    states: list[Any] = []
     observation = env.reset(seed=seed)[0]
     while len(states) < HORIZON and not collided:
         observation, _, collided, _, _ = env.step([driver(observation)])
         states.append((env.positions, env.speeds))
-    return Drive(*np.transpose(states, (1, 0, 2)), collided)
+    positions, speeds = np.transpose(states, (1, 0, 2))
+    return Drive(positions, speeds, collided)
+
+
+def policy_speeds(policy: Any, length: float, episodes: int, seed: int) -> np.ndarray:
+    """`Drive.speed` for many episodes of a policy's mean action, on the compiled path."""
+    options: dict[str, Any] = {"episodes": episodes, "seed": seed, "env_kwargs": {"length": length}}
+    trace = rb.evaluate(policy, "rlbayes/RingRoad-v0", deterministic=True, trace=True, **options)
+    speeds = trace.split((trace.rewards + 4 * abs(trace.actions[:, 0])) / 0.2)  # undo the reward
+    return np.array([each[-LAST:].mean() * (len(each) == HORIZON) for each in speeds])

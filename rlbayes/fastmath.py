@@ -17,9 +17,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 f32: Any = np.float32
 u32: Any = np.uint32
 i32: Any = np.int32
+# Numba compiles a function anew for each literal argument. These casts keep it to one version.
+i64: Any = np.int64
+boolean: Any = np.bool_
 
 # "contract" allows fused multiply-add and nothing else: NaN stays NaN, and sums keep their order.
-OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
+_NO_COUNTING: dict[str, Any] = {**OPTIONS, "_nrt": False}
 
 
 def jit(function: F) -> F:
@@ -32,12 +36,12 @@ def inline(function: F) -> F:
 
     It counts no references, which are slow atomic operations. So it may not create arrays.
     """
-    return cast(F, numba.njit(forceinline=True, _nrt=False, **OPTIONS)(function))
+    return cast(F, numba.njit(forceinline=True, **_NO_COUNTING)(function))
 
 
 def apart(function: F) -> F:
     """As `inline`, but the compiler is free to leave it a call."""
-    return cast(F, numba.njit(_nrt=False, **OPTIONS)(function))
+    return cast(F, numba.njit(**_NO_COUNTING)(function))
 
 
 def _reinterpret(source: Any, target: Any) -> Any:

@@ -1,10 +1,15 @@
 """Small Gymnasium environments for the tests."""
 
+import bisect
+import functools
+import statistics
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 MDP = "rlbayes/RandomMDP-v0"
+NORMAL = statistics.NormalDist()
 
 
 def as_function(name, **kwargs):
@@ -78,3 +83,38 @@ class AnySpaces(gym.Env):
         assert self.action_space.contains(action), action
         self.t += 1
         return self.observation_space.sample(), self.np_random.random(), False, self.t == 3, {}
+
+
+class PlainMDP(gym.Env):
+    """A finite MDP in plain Python, with a generator that is quick to seed."""
+
+    def __init__(self, start, transitions, rewards, noise, horizon):
+        self.observation_space, self.action_space = map(spaces.Discrete, rewards.shape[:2])
+        self.start, self.transitions = (
+            start.cumsum()[:-1].tolist(),
+            transitions.cumsum(-1)[..., :-1].tolist(),
+        )
+        self.rewards, self.noise, self.horizon = rewards.tolist(), noise.tolist(), horizon
+
+    @classmethod
+    def like(cls, mdp):
+        return functools.partial(
+            cls, mdp.start, mdp.transitions, mdp.rewards, mdp.reward_noise, mdp.horizon
+        )
+
+    def uniform(self):  # Knuth's linear congruential generator; the seeds are already random
+        self.bits = (self.bits * 6364136223846793005 + 1442695040888963407) % 2**64
+        return (self.bits + 1) / (2**64 + 2048)
+
+    def reset(self, *, seed=None, options=None):
+        self.bits, self.t = seed, 0
+        self.state = bisect.bisect(self.start, self.uniform())
+        return self.state, {}
+
+    def step(self, action):
+        s, self.t = self.state, self.t + 1
+        self.state = following = bisect.bisect(self.transitions[s][action], self.uniform())
+        reward = self.rewards[s][action][following]
+        if sd := self.noise[s][action][following]:
+            reward += sd * NORMAL.inv_cdf(self.uniform())
+        return self.state, reward, self.t == self.horizon, False, {}

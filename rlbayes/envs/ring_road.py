@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from rlbayes.envs.base import Block, CompiledEnv, box, kernel
-from rlbayes.fastmath import apart, clip, f32, inline, jit, normal, uniform
+from rlbayes.fastmath import apart, boolean, clip, f32, i64, inline, jit, normal, uniform
 
 CARS, CAR_LENGTH, DT, WARM_UP = 22, 5.0, 0.1, 750
 POSITION, LENGTH, SPEED, GAP = 3, 4, 5, 5 + CARS
@@ -81,12 +81,12 @@ def _reset(b: Block) -> None:
         b.state[GAP : GAP + CARS, i] = (b.state[LENGTH, i] - 50) / CARS - CAR_LENGTH
         b.state[GAP + CARS - 1, i] += 50
     for step in range(WARM_UP):
-        _drive(b, 1 + step * CARS, np.bool_(False))
+        _drive(b, 1 + step * CARS, boolean(False))
 
 
 @kernel(cache=True)
 def _step(b: Block) -> None:
-    _drive(b, np.int64(0), np.bool_(True))
+    _drive(b, i64(0), boolean(True))
     for i in range(b.n):
         b.reward[i] = f32(-4) * abs(b.action[0, i])
     for car in range(CARS):

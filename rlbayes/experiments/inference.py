@@ -114,8 +114,8 @@ def sample_posterior(
                 raise ValueError(f"value_baseline needs Discrete actions, not {actions.space}.")
             template = template if template is policy else fitted_policy(simulator, template)
         target = Target(
-            template, *map(settings.get, ("temperature", "prior_scale", "max_episodes"))
-        )  # type: ignore[arg-type]
+            template, settings["temperature"], settings["prior_scale"], settings["max_episodes"]
+        )
         with support.progress_bar(total, "draws", "sample_posterior", progress) as bar:
             sampler = _Sampler(source, target, settings, count, bar, simulator.steps)
             outcomes = sampler.populations() if method == "smc" else sampler.chains()

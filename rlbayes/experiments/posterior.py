@@ -115,7 +115,7 @@ class Posterior:
 
     def diagnostics(self) -> "pd.DataFrame":
         """ArviZ's summary of each parameter, with r_hat and ess_bulk. This needs the extra too."""
-        return support.optional("arviz", "arviz").summary(self.to_arviz(), round_to=4)  # type: ignore[no-any-return]
+        return support.optional("arviz", "arviz").summary(self.to_arviz(), round_to=4)
 
     def save(self, path: archive.PathLike) -> None:
         """Write the posterior to one .npz file, which `load` reads."""

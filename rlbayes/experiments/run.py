@@ -34,8 +34,6 @@ class TrainingError(RuntimeError):
 class TestPlan(NamedTuple):
     """When and how to test during training."""
 
-    __test__ = False  # not a class for pytest
-
     every: int
     unit: str
     episodes: int

@@ -65,7 +65,7 @@ def in_parallel(
         return (function(*job) for job in jobs)
     # Arrays that joblib maps into workers are read-only, which would compile everything anew.
     pool = joblib.Parallel(count, return_as="generator", batch_size=1, max_nbytes=None)
-    return pool(joblib.delayed(function)(*job) for job in jobs)  # type: ignore[no-any-return]
+    return pool(joblib.delayed(function)(*job) for job in jobs)
 
 
 def optional(module: str, extra: str) -> Any:

@@ -144,7 +144,7 @@ def resume(
         raise ValueError(f"This run was made with env_kwargs {sorted(forgotten)}. Pass them again.")
     lists = {name: list(getattr(run, name)) for name in ("_rows", "_draws", "_tests")}
     run = dataclasses.replace(run, interrupted=False, **lists)  # type: ignore[arg-type]
-    budget = Budget(unit, run._position[UNITS.index(unit)] + more)
+    budget = Budget(unit, int(run._position[UNITS.index(unit)]) + more)
     with source.open() as simulator:
         run._start.check_spaces(simulator.observation_space, simulator.action_space)
         return _until_interrupted(run, source, simulator, budget, progress)

@@ -34,6 +34,7 @@ def _columns(space: Any) -> np.ndarray:
     if isinstance(space, spaces.Box):
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         return np.array([np.zeros(len(low)), low, high])
+    start: Any
     if isinstance(space, spaces.MultiBinary):
         levels, start = np.full(math.prod(space.shape), 2), 0
     else:
@@ -115,7 +116,7 @@ class Actions:
                 f"rlbayes cannot act in {space}. It takes Discrete, MultiDiscrete, MultiBinary and "
                 "Box spaces. Convert the action with gymnasium.wrappers.TransformAction."
             )
-        self.space = space
+        self.space: Any = space
         levels, self.low, self.high = _columns(space)
         self.levels = levels.astype(np.int64)
         self.is_continuous = isinstance(space, spaces.Box)

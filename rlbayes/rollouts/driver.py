@@ -12,7 +12,7 @@ from numba.typed import List
 
 from rlbayes.checks import MAX_STORED_NUMBERS
 from rlbayes.envs.base import Block
-from rlbayes.fastmath import clip, f32, i32, inline, jit, step_key, to_bits
+from rlbayes.fastmath import boolean, clip, f32, i32, inline, jit, step_key, to_bits
 from rlbayes.lanes import WIDTH
 from rlbayes.policies import acting, dense
 from rlbayes.policies.network import Network
@@ -21,7 +21,7 @@ FINE, BAD_OBSERVATION, BAD_REWARD, TOO_LONG, TOO_LARGE = range(5)
 SLOTS = 256
 
 
-@jit
+@numba.njit(cache=True)
 def _listed(function: Any) -> Any:
     held = List()
     held.append(function)
@@ -285,9 +285,9 @@ def sort_trace(
     components = len(log) - seen - 1
     rows, choices, rewards = np.empty((steps, seen)), np.empty((steps, components)), np.empty(steps)
     for t in range(steps):
-        job = np.uint64(jobs[t])
-        at = place[job]
-        place[job] += np.uint64(1)
+        owner = np.uint64(jobs[t])
+        at = place[owner]
+        place[owner] += np.uint64(1)
         for j in range(seen):
             rows[at, j] = log[j, t]
         for j in range(components):
@@ -320,7 +320,7 @@ def simulate_online(
         return BAD_OBSERVATION, 0, total
     while age[0] < horizon and not b.terminated[0]:
         acting.transpose(b.state, rows, len(net.levels), 1)
-        chosen = acting.act(net, parameters, owner, shares, rows[:1], keys, age, np.bool_(False))
+        chosen = acting.act(net, parameters, owner, shares, rows[:1], keys, age, boolean(False))
         acting.transpose(chosen, choice, 1, len(choice))
         _send(limits, choice, b.action, 1)
         b.key[0] = step_key(keys[0], keys[0] >> np.uint64(32), age[0])

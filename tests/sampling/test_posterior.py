@@ -6,7 +6,7 @@ from scipy.special import expit, softmax
 import rlbayes as rb
 from booktools.exact import ENV, PROBLEMS
 from rlbayes.sampling import diagnostics
-from tests.toys import Ledger, Sign, as_function
+from tests.toys import Ledger, PlainMDP, Sign
 
 ARMS = PROBLEMS["unequal noise"]
 
@@ -29,7 +29,8 @@ def test_exact_posteriors(name, method):
 def test_exact_posteriors_on_the_gymnasium_path(name):
     problem = PROBLEMS[name]
     target = {"temperature": problem.temperature, "prior_scale": problem.prior_scale}
-    posterior = rb.sample_posterior(as_function(ENV, **problem.env_kwargs), **target, n_jobs=2)
+    tables = gym.make(ENV, **problem.env_kwargs).unwrapped
+    posterior = rb.sample_posterior(PlainMDP.like(tables), **target, n_jobs=2)
     assert is_right(problem, posterior.draws)
 
 

@@ -1,0 +1,65 @@
+"""Our entrants in the race, at their defaults, and CMA-ES driving our engine."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import rlbayes as rb
+from benchmarks.judge import SLOW_TASKS, Actor, Judge
+
+Progress = Iterator[tuple[int, Any]]  # the steps so far, and the policy that they have bought
+
+
+def _ours(name: str, env: Any, seed: int, budget: int) -> Progress:
+    """Train in legs that end at the judge's checks. A resumed run equals an unbroken one."""
+    run = rb.train(name, env, policy="mlp", steps=2000, seed=seed, progress=False)
+    while True:
+        yield run.steps, run.policy
+        if run.steps >= budget:
+            return
+        run = rb.resume(run, env, steps=min(run.steps // 4 + 1, budget - run.steps), progress=False)
+
+
+def _cma(task: str, seed: int, budget: int) -> Progress:
+    """CMA-ES at its own defaults, with the policy, spread and episodes that smc starts with."""
+    import cma
+
+    policy, like = rb.make_policy(task, "mlp"), rb.SMC()
+    search = cma.CMAEvolutionStrategy(
+        policy.parameters, like.prior_scale, {"seed": seed + 1, "verbose": -9}
+    )
+    rng, steps = np.random.default_rng(seed), 0
+    while steps < budget:
+        candidates, luck = search.ask(), int(rng.integers(2**63))
+        result = rb.rollout(task, policy, candidates, episodes=like.episodes, seed=luck)
+        search.tell(candidates, (-result.returns.mean(axis=1)).tolist())
+        steps += int(result.lengths.sum())
+        yield steps, policy.with_parameters(search.mean)
+
+
+def _actor(policy: Any) -> Actor:
+    return lambda observations: policy.predict(observations, deterministic=True)[0]
+
+
+def run(method: str, task: str, seed: int) -> dict[str, Any]:
+    """Train one entrant, and return the judge's record.
+
+    "smc-gymnasium" is smc without the compiled engine. It stops once it has solved the task.
+    """
+    name, is_plain = method.removesuffix("-gymnasium"), method.endswith("-gymnasium")
+    env = (lambda: gym.make(task)) if is_plain else task
+    budget = 2_000_000 if task in SLOW_TASKS or is_plain else 20_000_000
+
+    def entrant(steps: int) -> Progress:
+        return _cma(task, seed, steps) if name == "cma" else _ours(name, env, seed, steps)
+
+    if task not in SLOW_TASKS and not is_plain:
+        next(entrant(1))  # load the compiled code before the clock starts
+    judge = Judge(method, task)
+    for steps, policy in entrant(budget):
+        judge.watch(steps, _actor(policy))
+        if not judge.has_time() or (is_plain and judge.solved):
+            break
+    return judge.finish(steps, _actor(policy))
