@@ -57,7 +57,7 @@ def executed(path: Path, parameters: dict[str, Any]) -> Any:
     digest = inputs_digest(ROOT, source, parameters)
     result = nbformat.read(stored, 4) if stored.exists() else None
     if result is None or result.metadata.get("inputs") != digest:
-        print(f"{path.stem}: running", end="", flush=True)
+        print(f"{path.stem}: running", flush=True)
         started = time.perf_counter()
         stored.parent.mkdir(parents=True, exist_ok=True)
         result = papermill.execute_notebook(
@@ -70,7 +70,7 @@ def executed(path: Path, parameters: dict[str, Any]) -> Any:
         )
         result.metadata.update(inputs=digest, seconds=time.perf_counter() - started)
         nbformat.write(result, stored)
-        print(f", {result.metadata.seconds:.0f} s", flush=True)
+        print(f"{path.stem}: {result.metadata.seconds:.0f} s", flush=True)
     else:
         print(f"{path.stem}: unchanged", flush=True)
     ran = (cell for cell in result.cells if cell.cell_type == "code")

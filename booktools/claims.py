@@ -22,7 +22,7 @@ CLAIMS = {
         "Abstract and conclusion; no experiment",
     ),
     "M5": (
-        "On a random MDP, Algorithm 1 settles near the optimum by iteration 4,000",
+        "On a random MDP, Algorithm 1 settles down by iteration 4,000, and approaches the optimum",
         "Figure 4: the variance falls near iteration 3,000, to an sd of at most 0.02",
     ),
     "M6": ("On a random MDP, REINFORCE earns about as much, with more spread", "Figures 3 and 4"),
@@ -41,7 +41,10 @@ CLAIMS = {
         "Sections 1 and 3.1; no direct measurement",
     ),
     "Q2": ("On Cart Pole, B-EMCE-PG beats the four others", "Figure 1"),
-    "Q3": ("On Cart Pole, B-EM-PG and EM-PG do not differ", "Figure 1: p = 0.37"),
+    "Q3": (
+        "On Cart Pole, B-EM-PG and EM-PG are alike",
+        "Figure 1: only that the gap is not significant, at p = 0.37",
+    ),
     "Q4": ("On Cart Pole, B-EM-PG and EM-PG beat RAC and NACAP", "Figure 1"),
     "Q5": (
         "On Cart Pole, B-EMCE-PG holds the pole upright, and fails only by leaving the track",
@@ -52,5 +55,8 @@ CLAIMS = {
         "On Heating Coil, EM-PG beats RAC and NACAP, which fail to hold the temperature",
         "Figures 3 and 4",
     ),
-    "Q8": ("On Heating Coil, B-EMCE-PG and B-EM-PG do not differ", "Figure 3: not significant"),
+    "Q8": (
+        "On Heating Coil, B-EMCE-PG and B-EM-PG are alike",
+        "Figure 3: only that the gap is not significant",
+    ),
 }

@@ -122,8 +122,8 @@ class BayesianEMPG(EMPG):
         fisher: Estimate G by summing over the actions at the visited "states", or from the scores
             of the "trajectories". The second makes this algorithm the same as `EMPG`.
         prior_mean: "least-squares" (equation 14), "constant" or "zero".
-        kernel: "fisher" (equation 17) or "gaussian". With the least-squares prior mean, neither
-            the kernel nor `noise` can change this gradient.
+        kernel: "fisher" (equation 17) or "gaussian". With the least-squares prior mean, the
+            first adds nothing at any `noise`, and the second only where that fit is inexact.
         noise: σ.
     """
 

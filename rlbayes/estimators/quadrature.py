@@ -79,8 +79,8 @@ def bayesian_gradient(
         returns: Y. Shape (μ,).
         fisher: G. It may be singular.
         noise: σ.
-        prior_mean: "least-squares" is equation 14, with the shortest ω. It leaves the kernel
-            nothing to explain, so the mean is then Gω. "constant" is the mean of the returns.
+        prior_mean: "least-squares" is equation 14, with the shortest ω. It leaves the Fisher
+            kernel nothing to explain, so the mean is Gω. "constant" is the mean of the returns.
         kernel: "fisher" is equation 17. "gaussian" is exp(−distance²/2r) in the metric G⁻¹ of rank
             r. Its integrals treat the score, a sum over many steps, as normally distributed.
     """
