@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import cma
 import gymnasium as gym
 import numpy as np
 
@@ -24,8 +25,6 @@ def _ours(name: str, env: Any, seed: int, budget: int) -> Progress:
 
 def _cma(task: str, seed: int, budget: int) -> Progress:
     """CMA-ES at its own defaults, with the policy, spread and episodes that smc starts with."""
-    import cma
-
     policy, like = rb.make_policy(task, "mlp"), rb.SMC()
     search = cma.CMAEvolutionStrategy(
         policy.parameters, like.prior_scale, {"seed": seed + 1, "verbose": -9}
@@ -46,20 +45,18 @@ def _actor(policy: Any) -> Actor:
 def run(method: str, task: str, seed: int) -> dict[str, Any]:
     """Train one entrant, and return the judge's record.
 
-    "smc-gymnasium" is smc without the compiled engine. It stops once it has solved the task.
+    "smc-gymnasium" is smc without the compiled engine. It runs only long enough to be timed.
     """
     name, is_plain = method.removesuffix("-gymnasium"), method.endswith("-gymnasium")
     env = (lambda: gym.make(task)) if is_plain else task
-    budget = 2_000_000 if task in SLOW_TASKS or is_plain else 20_000_000
+    budget = 300_000 if is_plain else 2_000_000 if task in SLOW_TASKS else 20_000_000
+    entrant = _cma(task, seed, budget) if name == "cma" else _ours(name, env, seed, budget)
 
-    def entrant(steps: int) -> Progress:
-        return _cma(task, seed, steps) if name == "cma" else _ours(name, env, seed, steps)
-
-    if task not in SLOW_TASKS and not is_plain:
-        next(entrant(1))  # load the compiled code before the clock starts
-    judge = Judge(method, task)
-    for steps, policy in entrant(budget):
+    # Load the compiled code, for both paths, before the clock starts.
+    warm_up = "CartPole-v1" if task in SLOW_TASKS else task
+    for each in (warm_up, gym.make(warm_up, max_episode_steps=2)):
+        rb.train("reinforce" if name == "cma" else name, each, policy="mlp", iterations=1)
+    judge = Judge(task)
+    for steps, policy in entrant:
         judge.watch(steps, _actor(policy))
-        if not judge.has_time() or (is_plain and judge.solved):
-            break
     return judge.finish(steps, _actor(policy))

@@ -17,14 +17,6 @@ THRESHOLDS = {
     "Swimmer-v4": 360.0,
 }
 SLOW_TASKS = ("LunarLander-v3", "Swimmer-v4")
-# To keep the race to a few hours, these runs stop after this much CPU time, budget spent or not.
-TIME_LIMIT = 120.0
-
-
-def is_timed(method: str, task: str) -> bool:
-    """Whether the time limit applies: to all on Swimmer, and to ARS's other 2-million-step runs."""
-    return task == "Swimmer-v4" or (method == "ars" and task in ("Pendulum-v1", "LunarLander-v3"))
-
 
 Actor = Callable[[np.ndarray], np.ndarray]
 
@@ -51,14 +43,11 @@ class Judge:
     Checks start at 2,000 steps and come each time the count of steps has grown by a quarter.
     """
 
-    def __init__(self, method: str, task: str) -> None:
-        self.task, self.limit = task, TIME_LIMIT if is_timed(method, task) else np.inf
+    def __init__(self, task: str) -> None:
+        self.task = task
         self.next_check = 2000.0
         self.solved: dict[str, float] = {}
         self.started = time.process_time()
-
-    def has_time(self) -> bool:
-        return time.process_time() - self.started < self.limit
 
     def watch(self, steps: int, actor: Actor) -> None:
         if self.solved or steps < self.next_check:

@@ -4,7 +4,6 @@ The figures are those of `hyperparams/ppo.yml` and `hyperparams/ars.yml` in DLR-
 at commit 22e3ff2.
 """
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -69,13 +68,10 @@ def run(method: str, task: str, seed: int) -> dict[str, Any]:
     class Watch(BaseCallback):
         def _on_rollout_start(self) -> None:
             judge.watch(model.num_timesteps, actor)
-            if not judge.has_time():
-                raise TimeoutError
 
         def _on_step(self) -> bool:
             return True
 
-    judge = Judge(method, task)
-    with contextlib.suppress(TimeoutError):
-        model.learn(steps, callback=Watch())
+    judge = Judge(task)
+    model.learn(steps, callback=Watch())
     return judge.finish(model.num_timesteps, actor)

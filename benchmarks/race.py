@@ -1,4 +1,4 @@
-"""The race: `python -m benchmarks.race [method ...]`.
+"""The race: `python -m benchmarks.race [method ...] [task ...]`.
 
 Each finished run is appended to `results/race.csv`, and a run that stands there is not repeated.
 Delete a method's rows to run it again.
@@ -35,14 +35,17 @@ def run(method: str, task: str, seed: int) -> dict[str, Any]:
     return {"method": method, "task": task, "seed": seed, **entrants.run(method, task, seed)}
 
 
-def main(methods: list[str]) -> None:
-    if unknown := set(methods) - {*PEERS, *OURS}:
-        sys.exit(f"Unknown methods {sorted(unknown)}. Choose from {[*PEERS, *OURS]}.")
+def main(names: list[str]) -> None:
+    if unknown := set(names) - {*PEERS, *OURS, *THRESHOLDS}:
+        sys.exit(f"Unknown names {sorted(unknown)}. Choose from {[*PEERS, *OURS, *THRESHOLDS]}.")
+    methods, tasks = (
+        [x for x in known if x in names] or known for known in (PEERS + OURS, THRESHOLDS)
+    )
     if not TABLE.exists():
         TABLE.write_text(",".join(COLUMNS) + "\n")
     rows = csv.DictReader(TABLE.read_text().splitlines())
     done = {(row["method"], row["task"], int(row["seed"])) for row in rows}
-    jobs = [(m, task, s) for task in THRESHOLDS for m in methods for s in range(seeds(m, task))]
+    jobs = [(m, task, s) for task in tasks for m in methods for s in range(seeds(m, task))]
     pending = (delayed(run)(*job) for job in jobs if job not in done)
     for row in Parallel(n_jobs=-1, batch_size=1, return_as="generator_unordered")(pending):
         print(row, flush=True)
@@ -52,4 +55,4 @@ def main(methods: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*PEERS, *OURS])
+    main(sys.argv[1:])

@@ -30,9 +30,9 @@ def steady_air(valve: float) -> float:
 
 
 def yardsticks(seed: int, disturbances: bool = False) -> dict[str, np.ndarray]:
-    """Air temperatures in 100 test episodes. Each controller is the best of 24 on 16 other ones."""
+    """Air temperatures in 100 test episodes. Each controller is the best of 24 on 64 other ones."""
     env = HeatingCoil(disturbances=disturbances)
-    seeds = np.random.SeedSequence(seed).generate_state(116).tolist()
+    seeds = np.random.SeedSequence(seed).generate_state(164).tolist()
     pairs = itertools.product((20, 40, 80, 120, 180, 260), (5, 10, 20, 40))
     candidates: dict[str, list[Any]] = {
         "best constant valve": [((0, 0), valve) for valve in np.linspace(1030, 1145, 24)],
@@ -43,6 +43,6 @@ def yardsticks(seed: int, disturbances: bool = False) -> dict[str, np.ndarray]:
         return np.array([_episode(env, each, 100, *controller) for each in chosen])
 
     return {
-        name: play(min(options, key=lambda c: abs(play(c, seeds[:16]) - TARGET).mean()), seeds[16:])
+        name: play(min(options, key=lambda c: abs(play(c, seeds[:64]) - TARGET).mean()), seeds[64:])
         for name, options in candidates.items()
     }

@@ -24,7 +24,8 @@ from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
 
 # The compiled update gets one array: these numbers, then v, then w.
-ACTOR, CRITIC, DISCOUNT, AVERAGING, NORMALIZE, NATURAL, AVERAGE, POWER, UPDATES, VALUES = range(10)
+ACTOR, CRITIC, DISCOUNT, AVERAGING, NORMALIZE, NATURAL = range(6)
+AVERAGE, LEAK, POWER, SCORE_POWER, UPDATES, VALUES = range(6, 12)
 
 
 class CriticState(NamedTuple):
@@ -32,7 +33,9 @@ class CriticState(NamedTuple):
     values: np.ndarray  # v
     advantage: np.ndarray  # w
     average_reward: float  # J
-    power: float  # the running mean of δ²
+    leak: float  # running means of the share of value that a step loses, of δ², and of |ψ|²
+    power: float
+    score_power: float
     updates: float
 
 
@@ -45,6 +48,34 @@ def _critic_features(net: Network, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     shape = (network.TRIANGULAR, 0, 0, active, net.outputs, net.is_gaussian, 1.0, 1.0)
     critic = Network(*shape, net.levels, net.center, CRITIC_REACH * net.scale, net.choices)
     return network.features(critic, rows)
+
+
+@jit
+def _centred(reward: float, terminated: bool, memory: np.ndarray) -> float:
+    """The reward, less J or less what a constant value function accounts for.
+
+    A discounted critic that starts at zero takes long to reach its level. Until then the states
+    seen most look best, and the actor learns to stay in them. So `normalize` gives v an offset.
+    """
+    memory[UPDATES] += 1
+    if memory[AVERAGING] or not memory[NORMALIZE]:
+        memory[AVERAGE] += memory[AVERAGING] * (reward - memory[AVERAGE])
+        return reward - memory[AVERAGE]
+    leak, window = 1 - memory[DISCOUNT] * (not terminated), min(memory[UPDATES], 1000)
+    memory[AVERAGE] += (reward - memory[AVERAGE]) / window
+    memory[LEAK] += (leak - memory[LEAK]) / window
+    return reward - leak * memory[AVERAGE] / max(memory[LEAK], 1e-3)
+
+
+@jit
+def _normalised(delta: float, size: float, memory: np.ndarray) -> tuple[float, float]:
+    """δ in standard units, and the usual size of 1 + |ψ|².
+
+    Both use running means. Dividing by this step's own |ψ| would favour the likelier actions.
+    """
+    memory[POWER] += (delta**2 - memory[POWER]) / min(memory[UPDATES], 10_000)
+    memory[SCORE_POWER] += (size - memory[SCORE_POWER]) / min(memory[UPDATES], 10_000)
+    return delta / (np.sqrt(memory[POWER]) + 1e-300), 1 + memory[SCORE_POWER]
 
 
 @jit
@@ -64,31 +95,29 @@ def _update(
         here += v[index[0, m]] * value[0, m]
         there += v[index[1, m]] * value[1, m] * (not terminated)
         size += value[0, m] ** 2
-    memory[AVERAGE] += memory[AVERAGING] * (reward - memory[AVERAGE])
-    delta = reward - memory[AVERAGE] + memory[DISCOUNT] * there - here
+    delta = _centred(reward, terminated, memory) + memory[DISCOUNT] * there - here
     rate = memory[CRITIC] / (size if memory[NORMALIZE] else 1)
     for m in range(index.shape[1]):
         v[index[0, m]] += rate * delta * value[0, m]
 
-    if memory[NORMALIZE]:
-        memory[UPDATES] += 1
-        memory[POWER] += (delta**2 - memory[POWER]) / min(memory[UPDATES], 10_000)
-        delta /= np.sqrt(memory[POWER]) + 1e-300
     psi = network.scores(net, theta, rows[:1], choice, np.ones(1), np.ones(1, np.int64))[0][0]
     predicted = size = 0.0
     for j in range(len(theta)):
         predicted, size = predicted + psi[j] * w[j], size + psi[j] ** 2
+    actor_rate, advantage_rate = memory[ACTOR], memory[CRITIC]
+    if memory[NORMALIZE]:
+        delta, usual = _normalised(delta, size, memory)
+        advantage_rate = min(advantage_rate / usual, 1 / size)
+        actor_rate /= 1 if memory[NATURAL] else np.sqrt(usual)
     if not abs(delta) + abs(predicted) + size < 1e100:  # stop before a NaN reaches the environment
         memory[POWER] = np.nan
     elif memory[NATURAL]:
-        rate = memory[CRITIC] / (1 + size if memory[NORMALIZE] else 1)
         for j in range(len(theta)):
-            w[j] += rate * (delta - predicted) * psi[j]
-            theta[j] += memory[ACTOR] * w[j]
+            w[j] += advantage_rate * (delta - predicted) * psi[j]
+            theta[j] += actor_rate * w[j]
     else:
-        rate = memory[ACTOR] / (np.sqrt(1 + size) if memory[NORMALIZE] else 1)
         for j in range(len(theta)):
-            theta[j] += rate * delta * psi[j]
+            theta[j] += actor_rate * delta * psi[j]
 
 
 @settings
@@ -100,7 +129,7 @@ class RAC(Algorithm):
         critic_rate: α.
         discount: γ. None uses the average reward, which learns nothing if each step pays the same.
         averaging_rate: ξ, the rate at which J follows the rewards when `discount` is None.
-        normalize: Divide δ by its running size, and each step by the size of its features. Then
+        normalize: Centre the values, and divide each step by its usual size. Then
             one pair of rates suits any scale of reward. The published algorithms have False.
     """
 
@@ -117,7 +146,7 @@ class RAC(Algorithm):
 
     def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> CriticState:
         theta, values = policy.parameters, np.zeros(critic_network(policy.network).features)
-        return CriticState(theta, values, np.zeros_like(theta), 0.0, 0.0, 0.0)
+        return CriticState(theta, values, np.zeros_like(theta), 0.0, 0.0, 0.0, 0.0, 0.0)
 
     def step(
         self, state: CriticState, simulator: Simulator, policy: Policy, rng: np.random.Generator

@@ -171,7 +171,7 @@ def test_the_critic_bootstraps_at_a_time_limit_but_not_at_the_end(
 ):
     kwargs = {"rewards": [[2, 2]], "horizon": horizon, "max_episode_steps": limit}
     env = {"env": MDP, "env_kwargs": kwargs} if is_compiled else {"env": as_function(MDP, **kwargs)}
-    run = rb.train(rb.RAC(discount=0.5), iterations=300, **env)
+    run = rb.train(rb.RAC(discount=0.5, normalize=False), iterations=300, **env)
     assert run._position.state.values == pytest.approx([value], abs=1e-3)
 
 
@@ -221,3 +221,13 @@ def test_settings_are_frozen_and_list_what_is_allowed():
         with pytest.raises(ValueError, match=word):
             rb.MetropolisHastings(**arguments)
     assert rb.MetropolisHastings(episodes=np.int64(3), cooling=np.float32(0.5)).episodes == 3
+
+
+@pytest.mark.parametrize("name", ["rac", "nacap"])
+def test_actor_critics_do_not_settle_for_the_state_they_know_best(name):
+    # Each action leads to its own state. All pay about 100, and the second state a little more.
+    kwargs = {"transitions": np.eye(2)[[[0, 1]] * 2], "rewards": [[100, 100], [101, 101]]}
+    kwargs |= {"start": [1, 0], "horizon": 10_000, "max_episode_steps": 5}
+    for seed in range(5):
+        run = rb.train(name, MDP, env_kwargs=kwargs, steps=5000, seed=seed)
+        assert run.policy.probabilities(0)[1] > 0.8
