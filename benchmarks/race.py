@@ -1,7 +1,7 @@
 """The race: `python -m benchmarks.race [method ...] [task ...]`.
 
-Each finished run is appended to `results/race.csv`, and a run that stands there is not repeated.
-Delete a method's rows to run it again.
+Each finished run is appended to `results/race.csv` with the name of its processor, and a run that
+stands there is not repeated. Delete a method's rows to run it again.
 """
 
 import csv
@@ -13,10 +13,11 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from benchmarks.judge import SLOW_TASKS, THRESHOLDS
-from benchmarks.record import record
+from benchmarks.record import machine, record
 
 TABLE = Path(__file__).parent / "results" / "race.csv"
-COLUMNS = ["method", "task", "seed", "final_return", "steps", "cpu", "solved_steps", "solved_cpu"]
+MEASURES = ["final_return", "steps", "cpu", "solved_steps", "solved_cpu"]
+COLUMNS = ["method", "task", "seed", *MEASURES, "processor"]
 PEERS = ("ppo", "ars")
 OURS = ("smc", "mh", "reinforce", "cma", "smc-gymnasium")
 
@@ -32,7 +33,8 @@ def seeds(method: str, task: str) -> int:
 
 def run(method: str, task: str, seed: int) -> dict[str, Any]:
     entrants = import_module("benchmarks.peers" if method in PEERS else "benchmarks.entrants")
-    return {"method": method, "task": task, "seed": seed, **entrants.run(method, task, seed)}
+    job = {"method": method, "task": task, "seed": seed, "processor": machine()["processor"]}
+    return job | entrants.run(method, task, seed)
 
 
 def main(names: list[str]) -> None:
@@ -43,6 +45,7 @@ def main(names: list[str]) -> None:
     )
     if not TABLE.exists():
         TABLE.write_text(",".join(COLUMNS) + "\n")
+    record("race", {"table": TABLE.name})
     rows = csv.DictReader(TABLE.read_text().splitlines())
     done = {(row["method"], row["task"], int(row["seed"])) for row in rows}
     jobs = [(m, task, s) for task in tasks for m in methods for s in range(seeds(m, task))]
@@ -51,7 +54,6 @@ def main(names: list[str]) -> None:
         print(row, flush=True)
         with TABLE.open("a") as file:
             csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
-    record("race", {"table": TABLE.name})
 
 
 if __name__ == "__main__":
