@@ -49,7 +49,7 @@ def run(method: str, task: str, seed: int) -> dict[str, Any]:
     """
     name, is_plain = method.removesuffix("-gymnasium"), method.endswith("-gymnasium")
     env = (lambda: gym.make(task)) if is_plain else task
-    budget = 300_000 if is_plain else 2_000_000 if task in SLOW_TASKS else 20_000_000
+    budget = 300_000 if is_plain else 4_000_000 if task in SLOW_TASKS else 20_000_000
     entrant = _cma(task, seed, budget) if name == "cma" else _ours(name, env, seed, budget)
 
     # Load the compiled code, for both paths, before the clock starts.

@@ -27,7 +27,7 @@ def seeds(method: str, task: str) -> int:
     if method == "smc-gymnasium":
         return 0 if task in SLOW_TASKS else 3
     if task in SLOW_TASKS:
-        return 3 if method in (*PEERS, "smc", "cma") else 0
+        return 0 if method == "mh" else 3
     return 10 if method in OURS or task == "CartPole-v1" else 3
 
 

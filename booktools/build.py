@@ -17,6 +17,7 @@ from typing import Any
 import nbformat
 import papermill
 import yaml
+from traitlets.config import Config
 
 from booktools import pages
 
@@ -67,6 +68,7 @@ def executed(path: Path, parameters: dict[str, Any]) -> Any:
             cwd=ROOT,
             progress_bar=False,
             request_save_on_cell_execute=False,
+            config=Config(KernelManager={"transport_encryption": "auto"}),
         )
         result.metadata.update(inputs=digest, seconds=time.perf_counter() - started)
         nbformat.write(result, stored)

@@ -91,7 +91,7 @@ def _hidden_step(b: Block) -> None:
 
 
 class CartPole(CompiledEnv):
-    """`rlbayes/CartPole-v0`: the episode ends when |x| > 10 m or |β| > 0.2π.
+    """`rlbayes/CartPole-v0`: the episode ends when `|x| > 10` m or `|β| > 0.2π`.
 
     Args:
         forces: The force of each action, in newtons.

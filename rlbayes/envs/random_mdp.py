@@ -74,11 +74,11 @@ class RandomMDP(CompiledEnv):
     """`rlbayes/RandomMDP-v0`. The episode terminates after `horizon` steps.
 
     Args:
-        states: |S|. It follows from a given table, and is otherwise 10.
-        actions: |A|. It follows from a given table, and is otherwise 4.
+        states: How many there are. It follows from a given table, and is otherwise 10.
+        actions: How many there are. It follows from a given table, and is otherwise 4.
         horizon: Steps in an episode. The MCMC paper's objective has one.
         mdp_seed: Fixes the tables that are not given.
-        transitions: Pr(s'|s, a), shape (S, A, S). By default, uniform numbers normalised.
+        transitions: `Pr(s'|s, a)`, shape (S, A, S). By default, uniform numbers normalised.
         rewards: Mean rewards, shape (S, A, S) or (S, A). By default, standard normal numbers.
         reward_noise: The standard deviation of a reward: a number, or shaped like `rewards`.
         start: Pr(s₀). By default, uniform.

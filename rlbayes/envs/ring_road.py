@@ -99,7 +99,7 @@ def _step(b: Block) -> None:
 class RingRoad(CompiledEnv):
     """`rlbayes/RingRoad-v0`. The action is car 0's acceleration, from -1 to 1 m/s².
 
-    A step pays 0.2 × the mean speed − 4 × |acceleration|. A collision ends the episode.
+    A step pays 0.2 × the mean speed − 4 × `|acceleration|`. A collision ends the episode.
 
     Args:
         length: The ring's length in metres, or a (shortest, longest) pair that each episode
