@@ -24,6 +24,7 @@ sphinx:
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
+    bibtex_default_style: unsrt
     default_role: literal
     html_context: {default_mode: auto}
     html_theme_options: {navbar_persistent: [], use_download_button: true}

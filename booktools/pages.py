@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import html
 import os
 import platform
 import re
@@ -126,7 +125,7 @@ def _write_source_pages(src: Path) -> None:
         page.parent.mkdir(parents=True, exist_ok=True)
         listing = f"```{{literalinclude}} /rlbayes/{name}.py\n:linenos:\n```"
         front = "---\norphan: true\nnosearch: true\n---"
-        page.write_text(f"{front}\n\n# `rlbayes/{html.escape(name)}.py`\n\n{listing}\n")
+        page.write_text(f"{front}\n\n# rlbayes/{name}.py\n\n{listing}\n")
 
 
 def write_all(src: Path, notebooks: dict[str, Any], parameters: dict[str, Any]) -> None:

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
+import inspect
+from typing import Annotated, Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -22,7 +23,13 @@ T = TypeVar("T")
 def settings(cls: type[T]) -> type[T]:
     """Make a frozen, keyword-only dataclass whose values are checked against their annotations."""
     config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config)  # type: ignore[return-value]
+    made: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config)
+    # Pydantic's own signature would wait for the first instance, and `help` comes before that.
+    kind = inspect.Parameter.KEYWORD_ONLY
+    made.__signature__ = inspect.Signature(
+        [inspect.Parameter(f.name, kind, default=f.default) for f in dataclasses.fields(made)]
+    )
+    return cast(type[T], made)
 
 
 @settings

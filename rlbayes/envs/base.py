@@ -94,7 +94,7 @@ class CompiledEnv(gym.Env[Any, Any]):
 
     @property
     def state(self) -> np.ndarray:
-        """The state variables: a view that can be read and written between steps."""
+        """The state variables, as a view that can be read and written between steps."""
         return self._block.state[:, 0]
 
     @state.setter

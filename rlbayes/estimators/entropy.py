@@ -20,7 +20,7 @@ def entropy_gradient(
     Args:
         scores: The gradient of log Pr(ξ) for each trajectory. Shape (μ, d).
         log_probabilities: log Pr(ξ), summed over the actions. Shape (μ,).
-        fisher: G.
+        fisher: The Fisher matrix G.
         noise: σ.
         equation_26: Estimate the prior mean's integral from the trajectories, as printed. With
             False it takes its true value, which is zero.

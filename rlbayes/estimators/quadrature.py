@@ -76,8 +76,8 @@ def bayesian_gradient(
 
     Args:
         scores: Uᵀ, the gradient of log Pr(ξ) for each trajectory. Shape (μ, d).
-        returns: Y. Shape (μ,).
-        fisher: G. It may be singular.
+        returns: Y, of shape (μ,).
+        fisher: G, which may be singular.
         noise: σ.
         prior_mean: "least-squares" is equation 14, with the shortest ω. It leaves the Fisher
             kernel nothing to explain, so the mean is Gω. "constant" is the mean of the returns.

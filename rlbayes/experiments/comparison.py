@@ -88,9 +88,9 @@ def compare(
         folder: Save each finished run here, and reuse those made with the same arguments.
 
     Returns:
-        One row for each algorithm, seed and test: algorithm, seed, iteration, steps, episodes,
-        seconds, test_return, error. A run that fails ends with a row that has the `error`, and no
-        `test_return`.
+        One row for each algorithm, seed and test. The columns are algorithm, seed, iteration,
+        steps, episodes, seconds, test_return and error. A run that fails ends with a row that has
+        the `error`, and no `test_return`.
 
     >>> table = compare(["mh", "reinforce"], "CartPole-v1", seeds=2, iterations=10)
     >>> table.shape

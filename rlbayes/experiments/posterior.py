@@ -51,7 +51,7 @@ class Posterior:
 
     @cached_property
     def policy(self) -> AveragedPolicy:
-        """The mean of π(a|s, θ) over the draws: equation 1 of the MCMC paper."""
+        """The mean of π(a|s, θ) over the draws, as in equation 1 of the MCMC paper."""
         return AveragedPolicy(self.template, self._flat)
 
     def probabilities(self, observation: Any) -> np.ndarray:

@@ -90,12 +90,12 @@ class Run:
 
     @cached_property
     def history(self) -> "pd.DataFrame":
-        """One row an iteration: iteration, steps, episodes, seconds, mean_return, and more."""
+        """A row an iteration, with iteration, steps, episodes, seconds, mean_return and more."""
         return _table(self._rows, self._columns)
 
     @cached_property
     def tests(self) -> "pd.DataFrame":
-        """One row a test, with `test_every`: iteration, steps, episodes, seconds, test_return."""
+        """A row for each `test_every`, with iteration, steps, episodes, seconds and test_return."""
         return _table([row for row, _ in self._tests], (*COUNTERS, "test_return"))
 
     @property
@@ -114,7 +114,7 @@ class Run:
 
     @cached_property
     def averaged_policy(self) -> AveragedPolicy:
-        """The mean of π(a|s, θ) over all `draws`, early ones too: the MCMC paper's equation 1."""
+        """The mean of π(a|s, θ) over all `draws`, early ones too (the MCMC paper's equation 1)."""
         return AveragedPolicy(self._start, self.draws)
 
     def save(self, path: archive.PathLike) -> None:

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import rlbayes as rb
 from rlbayes.algorithms import ALGORITHMS, buffer
 from rlbayes.algorithms.acceptance import accepts, penalised
+from rlbayes.algorithms.base import settings
 from rlbayes.algorithms.particles import coldness, resample
 from rlbayes.rollouts.source import Source
 from tests.toys import MDP, Ledger, Sign, as_function
@@ -47,6 +49,13 @@ def test_runs_on_gymnasiums_environments(name, env):
     run = rb.train(small.get(name, name), env, iterations=2, env_kwargs={"max_episode_steps": 12})
     assert np.isfinite(run.history.to_numpy(float)).all()
     assert np.isfinite(run.policy.parameters).all()
+
+
+@pytest.mark.parametrize("kind", ALGORITHMS.values())
+def test_help_shows_each_setting_with_its_default(kind):
+    unused = settings(type("Unused", (kind,), {}))
+    shown = {name: each.default for name, each in inspect.signature(unused).parameters.items()}
+    assert shown == dataclasses.asdict(kind())
 
 
 def test_mh_solves_cartpole_in_gymnasiums_own_environment():
