@@ -30,4 +30,6 @@ sphinx:
     html_theme_options: {navbar_persistent: [], use_download_button: true}
     myst_heading_anchors: 3
     napoleon_use_ivar: true
+    nb_code_prompt_hide: Hide the code
+    nb_code_prompt_show: Show the code
     nb_render_markdown_format: myst

@@ -40,23 +40,26 @@ CLAIMS = {
         "Bayesian quadrature estimates the gradient better than Monte Carlo",
         "Sections 1 and 3.1; no direct measurement",
     ),
-    "Q2": ("On Cart Pole, B-EMCE-PG beats the four others", "Figure 1"),
+    "Q2": ("On Cart Pole, B-EMCE-PG beats the four others", "Figure 1, in steps balanced"),
     "Q3": (
         "On Cart Pole, B-EM-PG and EM-PG are alike",
-        "Figure 1: only that the gap is not significant, at p = 0.37",
+        "Figure 1: only that the gap in steps balanced is not significant, at p = 0.37",
     ),
-    "Q4": ("On Cart Pole, B-EM-PG and EM-PG beat RAC and NACAP", "Figure 1"),
+    "Q4": ("On Cart Pole, B-EM-PG and EM-PG beat RAC and NACAP", "Figure 1, in steps balanced"),
     "Q5": (
         "On Cart Pole, B-EMCE-PG holds the pole upright, and fails only by leaving the track",
         "Figure 2: a mean angle of 0.000458 rad",
     ),
-    "Q6": ("On Heating Coil, B-EMCE-PG and B-EM-PG beat the three others", "Figure 3"),
+    "Q6": (
+        "On Heating Coil, B-EMCE-PG and B-EM-PG beat the three others",
+        "Figure 3, as an error in °C",
+    ),
     "Q7": (
         "On Heating Coil, EM-PG beats RAC and NACAP, which fail to hold the temperature",
-        "Figures 3 and 4",
+        "Figures 3 and 4, as an error in °C",
     ),
     "Q8": (
         "On Heating Coil, B-EMCE-PG and B-EM-PG are alike",
-        "Figure 3: only that the gap is not significant",
+        "Figure 3: only that the gap in error (°C) is not significant",
     ),
 }

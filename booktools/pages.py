@@ -52,7 +52,7 @@ def _verdict_page(found: dict[str, Finding], is_quick: bool) -> str:
                 lines += [
                     f"(verdict-{claim.lower()})=\n### {claim}. {text}",
                     f"<p>{verdicts.badge(checks, is_quick)}</p>",
-                    f"In the paper: {evidence}. The rule and the cell: {links}.",
+                    f"**In the paper.** {evidence}. **Our rule and cell** are in {links}.",
                     verdicts.table(checks),
                 ]
     return "\n\n".join(lines)

@@ -39,9 +39,10 @@ def _random_mdp() -> Task:
 def _ring_road() -> Task:
     population = rb.SMC(episodes=2, final_episodes=8, half_life=10)
     methods = {
-        "mh": (rb.MetropolisHastings(episodes=8), {"proposal_scale": (1e-3, 3)}),
+        "mh": (rb.MetropolisHastings(episodes=8), {"proposal_scale": (1e-4, 1)}),
         "smc": (population, {"prior_scale": (1e-2, 30)}),
-        "REINFORCE": (rb.Reinforce(), {"learning_rate": (1e-4, 0.3)}),
+        # A wave takes a minute to die, and the default discount looks ten seconds ahead.
+        "REINFORCE": (rb.Reinforce(discount=0.999), {"learning_rate": (1e-4, 0.3)}),
     }
     return methods, {**protocols.ring_road(), "steps": 10_000_000, "trials": 12, "seeds": 2}
 

@@ -122,6 +122,7 @@ def plot_posterior(
                 x, low[:, a], high[:, a], color=line.get_color(), alpha=0.2, linewidth=0
             )
     if actions > 1:
-        ax.legend()
+        ax.margins(y=0.15)  # room for the legend
+        ax.legend(ncols=min(actions, 4), loc="upper center", borderaxespad=0)
     ax.set(xlabel=names[0], ylabel=f"{names[1]} (mean, {level:.0%} band)")
     return ax
