@@ -47,10 +47,10 @@ def _sample(thin: int) -> int:
 
 
 def _protocol() -> int:
+    """Several seeds, because a run that collapses has short episodes and needs less memory."""
     settings = protocols.tuned_settings("cart-pole")["B-EMCE-PG"]
-    return rb.train(
-        settings, episodes=1500, test_every=50, progress=False, **protocols.cart_pole()
-    ).steps
+    task = protocols.cart_pole() | {"episodes": 1500, "test_every": 50, "progress": False}
+    return sum(rb.train(settings, seed=seed, **task).steps for seed in range(5))
 
 
 def _measured(job: Callable[..., int], *arguments: Any) -> dict[str, float]:
@@ -74,7 +74,7 @@ def main() -> None:
         "memory": {
             "sample_posterior, thin=7": memory(_sample, 7),
             "sample_posterior, thin=70": memory(_sample, 70),
-            "one B-EMCE-PG run on Cart Pole": memory(_protocol),
+            "five B-EMCE-PG runs on Cart Pole, in turn": memory(_protocol),
         },
         "returns": {
             "mh, CartPole-v1, 2M steps": final_returns("mh", tasks[0], 30, False, steps=2e6),
