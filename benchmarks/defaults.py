@@ -49,7 +49,7 @@ def _sample(thin: int) -> int:
 def _protocol() -> int:
     """Several seeds, because a run that collapses has short episodes and needs less memory."""
     settings = protocols.tuned_settings("cart-pole")["B-EMCE-PG"]
-    task = protocols.cart_pole() | {"episodes": 1500, "test_every": 50, "progress": False}
+    task: dict[str, Any] = dict(protocols.cart_pole(), episodes=1500, test_every=50, progress=False)
     return sum(rb.train(settings, seed=seed, **task).steps for seed in range(5))
 
 

@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rlbayes import checks, stats
 from rlbayes.algorithms import ALGORITHMS
 from rlbayes.experiments.posterior import Posterior
 from rlbayes.experiments.run import COUNTERS, Run
+from rlbayes.policies.spaces import Actions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +31,26 @@ def _text(label: Any) -> str:
     return str(label).replace("$", r"\$")
 
 
+def _table(given: Any, wanted: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    if not isinstance(given, pd.DataFrame):
+        raise TypeError(f"This plot takes {wanted}, not a {type(given).__name__}.")
+    return given
+
+
+def _action_names(actions: Actions) -> list[str]:
+    """A name for each column of a policy's outputs, with the values that the environment gets."""
+    several = len(actions.levels) > 1
+    if actions.is_continuous:
+        return [f"action[{i}]" for i in range(len(actions.levels))]
+    return [
+        f"action[{i}] = {low + k:.0f}" if several else f"action {low + k:.0f}"
+        for i, (low, levels) in enumerate(zip(actions.low, actions.levels, strict=True))
+        for k in range(levels)
+    ]
+
+
 def plot_run(
     run: "Run | pd.DataFrame", ax: "Axes | None" = None, *, x: str = "steps", y: str = "mean_return"
 ) -> "Axes":
@@ -39,6 +61,7 @@ def plot_run(
     'steps'
     """
     table, name = (run.history, run.settings.name) if isinstance(run, Run) else (run, None)
+    table = _table(table, "one run or its history")
     for column in (x, y):
         checks.one_of("column", column, list(table.columns))
     ax = _axes(ax)
@@ -58,7 +81,7 @@ def plot_comparison(
     import seaborn
 
     checks.one_of("x", x, COUNTERS)
-    checks.one_of("column", y, list(table.columns))
+    checks.one_of("column", y, list(_table(table, "the table from compare").columns))
     ax, groups = _axes(ax), table.groupby("algorithm", sort=False)
     taken = {COLOURS.get(str(label)) for label, _ in groups}
     spare = [c for c in COLOURS.values() if c not in taken] + seaborn.husl_palette(len(groups))
@@ -102,18 +125,29 @@ def plot_posterior(
         x: A position for each observation, which joins them into curves.
         level: The share of the draws inside each band.
     """
+    from matplotlib.axes import Axes
+
+    if not isinstance(posterior, Posterior):
+        raise TypeError(f"This plot takes a posterior, not a {type(posterior).__name__}.")
+    if isinstance(observations, Axes):
+        raise TypeError("The second argument is the observations. Pass the axes as ax=.")
+    template, states = posterior.template, None
     if observations is None:
         flat = posterior.draws.reshape(-1, posterior.draws.shape[2], 1)
         mean, (low, high) = flat.mean(0), np.quantile(flat, [(1 - level) / 2, (1 + level) / 2], 0)
-        names = "parameter", "value"
+        names, labels = ("parameter", "value"), [""]
     else:
         mean, low, high = map(np.atleast_2d, posterior.bands(observations, level))
-        is_continuous = posterior.template.actions.is_continuous
-        names = "observation", "mean action" if is_continuous else "probability"
+        if isinstance(template.observations.space, Discrete):
+            states = np.ravel(observations)
+        across = "place in the batch" if states is None and x is None else "observation"
+        names = across, "mean action" if template.actions.is_continuous else "probability"
+        labels = _action_names(template.actions)
+    centres = np.arange(len(mean)) if states is None else states
     ax, actions = _axes(ax), mean.shape[1]
     for a in range(actions):
-        places = np.arange(len(mean)) + 0.5 * (a - (actions - 1) / 2) / actions if x is None else x
-        (line,) = ax.plot(places, mean[:, a], "o" if x is None else "-", label=f"action {a}")
+        places = centres + 0.5 * (a - (actions - 1) / 2) / actions if x is None else x
+        (line,) = ax.plot(places, mean[:, a], "o" if x is None else "-", label=labels[a])
         if x is None:
             ax.vlines(places, low[:, a], high[:, a], color=line.get_color())
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -123,6 +157,6 @@ def plot_posterior(
             )
     if actions > 1:
         ax.margins(y=0.15)  # room for the legend
-        ax.legend(ncols=min(actions, 4), loc="upper center", borderaxespad=0)
+        ax.legend(ncols=min(actions, 4), fontsize="small", loc="upper center", borderaxespad=0)
     ax.set(xlabel=names[0], ylabel=f"{names[1]} (mean, {level:.0%} band)")
     return ax

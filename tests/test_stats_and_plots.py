@@ -1,6 +1,10 @@
+import dataclasses
+
+import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from scipy.stats import t
 
 import rlbayes as rb
@@ -53,3 +57,20 @@ def test_plots_of_a_run_and_a_posterior():
     drawn = [line.get_ydata() for line in rb.plot_posterior(posterior, [0, 1]).lines]
     np.testing.assert_allclose(np.transpose(drawn), posterior.policy.probabilities([0, 1]))
     assert len(rb.plot_posterior(posterior).lines[0].get_xdata()) == 40
+    for plot, wrong in [(rb.plot_posterior, run), (rb.plot_comparison, run), (rb.plot_run, [run])]:
+        with pytest.raises(TypeError, match="This plot takes"):
+            plot(wrong)
+
+
+def test_a_posterior_is_drawn_with_the_environments_own_values():
+    def offset():
+        env = gym.wrappers.TransformObservation(
+            gym.make(MDP), lambda s: s + 5, Discrete(10, start=5)
+        )
+        return gym.wrappers.TransformAction(env, lambda a: a + 1, Discrete(4, start=-1))
+
+    flat = rb.sample_posterior(MDP, temperature=10, method="smc", draws=100)
+    posterior = dataclasses.replace(flat, template=rb.make_policy(offset))
+    lines = rb.plot_posterior(posterior, [6, 9]).lines
+    assert [line.get_label() for line in lines] == [f"action {a}" for a in (-1, 0, 1, 2)]
+    assert np.mean([line.get_xdata() for line in lines], axis=0) == pytest.approx([6, 9])

@@ -19,7 +19,7 @@ class Block(NamedTuple):
         state: float32, one row a state variable. The first rows are the observation.
         action: float32, one row a component of the action, already inside the action space.
         key: This step's key for `uniform` and `normal`.
-        reward: `step` writes the reward here.
+        reward: `step` writes the reward here. It starts as 0.
         terminated: `step` writes True here when the episode is over. It starts as False.
         constants: float32, the environment's own numbers. Read only.
     """
@@ -120,7 +120,7 @@ class CompiledEnv(gym.Env[Any, Any]):
 
     def _call(self, function: Any) -> Any:
         self._block.key[0] = self.np_random.bit_generator.random_raw() >> 32
-        self._block.terminated[0] = False
+        self._block.terminated[0], self._block.reward[0] = False, 0
         function(self._block)
         shape = self.observation_space.shape
         return self.state[: shape[0]].copy() if shape else int(self.state[0])

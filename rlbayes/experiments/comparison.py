@@ -131,7 +131,16 @@ def compare(
             f"The first was {label}, seed {seed}: {reason}",
             stacklevel=2,
         )
-    return pd.DataFrame(table, columns=COLUMNS)
+    frame = pd.DataFrame(table, columns=COLUMNS)
+    if budget.unit != "iterations" and (frame[budget.unit] > 1.5 * budget.amount).any():
+        worst = frame.iloc[frame[budget.unit].argmax()]
+        warnings.warn(
+            f"{worst['algorithm']} took {worst[budget.unit]:,} {budget.unit} on a budget of "
+            f"{budget.amount:,}, because a run ends only with a whole iteration. For a fair "
+            "comparison, raise the budget or give it fewer episodes an iteration.",
+            stacklevel=2,
+        )
+    return frame
 
 
 def _labelled(algorithms: Any) -> dict[str, Algorithm]:
@@ -161,6 +170,8 @@ def _paths(
 ) -> dict[tuple[str, int], Path]:
     """Each run's file, named after a digest of everything that decides its result."""
     folder = Path(folder).expanduser().resolve()
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. Give folder= the name of a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     policy = study.policy
     shared = [

@@ -166,7 +166,7 @@ class Run:
 
     def __repr__(self) -> str:
         at = self._position
-        latest = f", mean return {self._rows[-1][len(COUNTERS)]:.4g}" if self._rows else ""
+        latest = f", training return {self._rows[-1][len(COUNTERS)]:.4g}" if self._rows else ""
         return (
             f"Run({self.settings.name} on {self.env}, seed {self.seed}, {at.iteration:,} "
             f"iterations, {at.steps:,} steps{latest}{', interrupted' * self.interrupted})"

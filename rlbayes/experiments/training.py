@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from rlbayes import checks
@@ -110,6 +111,8 @@ def train(
     tests = test_episodes, test_deterministic, test_env_kwargs
     if test_every is not None:
         plan = plan_tests(source, budget, test_every, *tests)
+        if plan.every > budget.amount:
+            warnings.warn("test_every is more than the budget, so no test is due.", stacklevel=2)
     elif tests != (25, False, None):
         raise ValueError("The test_... arguments take effect only with test_every=.")
     with source.open() as simulator:
@@ -130,7 +133,7 @@ def resume(
     """Train for that many more steps, episodes or iterations, and return a new run.
 
     On the same environment, the result is exactly that of an unbroken run. A file does not hold
-    the environment, so pass `env_kwargs` again.
+    the environment, so pass `env_kwargs` again: only their names are kept, and checked.
 
     >>> run = train("reinforce", "CartPole-v1", iterations=2)
     >>> len(resume(run, "CartPole-v1", iterations=3).history)
@@ -142,6 +145,14 @@ def resume(
     forgotten = set(run._env_options) - set(source.kwargs)
     if forgotten and source.is_id and source.describe() == run.env:
         raise ValueError(f"This run was made with env_kwargs {sorted(forgotten)}. Pass them again.")
+    where = source.describe(), sorted(source.kwargs)
+    if source.is_id and run.env in gym.registry and where != (run.env, run._env_options):
+        warnings.warn(
+            f"This run was made on {run.env} with env_kwargs {run._env_options}, and goes on with "
+            f"{where[0]} and {where[1]}. Its history will mix the two.",
+            stacklevel=2,
+        )
+        run = dataclasses.replace(run, env=where[0], _env_options=where[1])
     lists = {name: list(getattr(run, name)) for name in ("_rows", "_draws", "_tests")}
     run = dataclasses.replace(run, interrupted=False, **lists)  # type: ignore[arg-type]
     budget = Budget(unit, int(run._position[UNITS.index(unit)]) + more)

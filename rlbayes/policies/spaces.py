@@ -1,6 +1,7 @@
 """Between Gymnasium's spaces and the rows of numbers that policies work on."""
 
 import math
+import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -59,20 +60,31 @@ class Observations:
 
     def rows(self, observations: list[Any]) -> np.ndarray:
         """One row for each of a list of observations."""
+        return self._checked(self._flattened(observations))
+
+    def _flattened(self, observations: Any) -> np.ndarray:
         if not self._is_array:
             observations = [
                 np.concatenate([np.ravel(part) for _, part in _leaves(self.space, observation)])
                 for observation in observations
             ]
-        return self._checked(np.array(observations, float).reshape(len(observations), -1))
+        return np.array(observations, float).reshape(len(observations), -1)
 
     def parse(self, given: Any) -> tuple[np.ndarray, bool]:
         """Rows for one observation or a batch, and whether it was a batch."""
-        if self._is_list_of_observations(given):
-            return self.rows(list(given)), True
+        try:
+            listed = self._flattened(given) if self._is_list_of_observations(given) else None
+            leaves = _leaves(self.space, given) if listed is None else ()
+            arrays = [(leaf, np.asarray(value, float)) for leaf, value in leaves]
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{reprlib.repr(given)} is not an observation of {self.space}, or a batch of them "
+                f"({error!r}). Note that env.reset() returns a pair, (observation, info)."
+            ) from None
+        if listed is not None:
+            return self._checked(listed), True
         parts, batches = [], set()
-        for leaf, value in _leaves(self.space, given):
-            part = np.asarray(value, float)
+        for leaf, part in arrays:
             if leaf.shape not in (part.shape, part.shape[1:]):
                 raise ValueError(
                     f"An observation of {leaf} has shape {leaf.shape}, and a batch has one more "

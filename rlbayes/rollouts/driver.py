@@ -216,6 +216,8 @@ def simulate(
             for row in range(components):
                 _append(choice[row], log[seen + row], logged, n)
             _append(job, log_jobs, logged, n)
+        for slot in range(n):
+            reward[slot] = 0
         _call(advance, b, n)
         clock += 1
         if trace:
@@ -324,6 +326,7 @@ def simulate_online(
         acting.transpose(chosen, choice, 1, len(choice))
         _send(limits, choice, b.action, 1)
         b.key[0] = step_key(keys[0], keys[0] >> np.uint64(32), age[0])
+        b.reward[0] = 0
         step[0](b)
         age[0] += 1
         total += b.reward[0]

@@ -27,7 +27,10 @@ def blank_policy(
     """
     spaces = simulator.observation_space, simulator.action_space
     if isinstance(policy, AveragedPolicy):
-        raise TypeError("An averaged policy has no single parameter vector. Pass run.policy.")
+        raise TypeError(
+            "An averaged policy has no single parameter vector. Pass run.policy, or "
+            "posterior.template.with_parameters(draw)."
+        )
     if isinstance(policy, Policy):
         policy.check_spaces(*spaces)
         return policy

@@ -35,7 +35,7 @@ def test_defaults_learn_at_any_scale_and_count_every_step(name, units):
     [
         "Blackjack-v1",
         "FrozenLake-v1",
-        "Taxi",
+        "Taxi-v4",
         "Acrobot-v1",
         "Pendulum-v1",
         "MountainCarContinuous-v0",

@@ -119,11 +119,17 @@ def test_an_interrupt_returns_the_finished_runs():
         ({"seeds": [1, 1]}, "different"),
         ({"env": Sign(), "n_jobs": 2}, "function"),
         ({"policy": "tabular"}, "discrete"),
+        ({"folder": __file__}, "is a file"),
     ],
 )
 def test_mistakes(options, word):
     with pytest.raises(ValueError, match=word):
         rb.compare(**{"algorithms": ["mh"], "env": Sign, "iterations": 1} | options)
+
+
+def test_an_overrun_budget_is_reported():
+    with pytest.warns(UserWarning, match="smc took 576 steps on a budget of 100"):
+        rb.compare(["reinforce", "smc"], MDP, seeds=1, steps=100)
 
 
 def test_tune_finds_the_better_rate_on_its_own_seeds():

@@ -95,6 +95,18 @@ def test_resume_notices_forgotten_options():
         rb.resume(rb.train("mh", MDP, iterations=1, env_kwargs={"horizon": 2}), MDP, iterations=1)
 
 
+def test_resume_says_when_the_environment_has_changed():
+    run = rb.train("mh", MDP, iterations=1)
+    with pytest.warns(UserWarning, match="mix"):
+        rb.resume(run, MDP, iterations=1, env_kwargs={"horizon": 2})
+
+
+def test_a_run_of_an_unknown_algorithm_is_not_called_damaged(monkeypatch):
+    monkeypatch.delitem(ALGORITHMS, "mh")
+    with pytest.raises(ValueError, match="'mh', which this copy of rlbayes does not know"):
+        rb.load(FIXTURES / "format-1-mh.npz")
+
+
 def interrupt(*_):
     raise KeyboardInterrupt
 

@@ -1,5 +1,6 @@
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -170,5 +171,11 @@ def test_any_algorithm_on_any_spaces(seen, taken, algorithm, kind):
     env = AnySpaces(seen, taken)
     run = rb.train(small.get(algorithm, algorithm), env, iterations=2, policy=kind)
     assert np.isfinite(run.history.to_numpy(float)).all()
-    assert taken.contains(run.policy.predict(env.reset(seed=0)[0])[0])
+    assert taken.contains(np.asarray(run.policy.predict(env.reset(seed=0)[0])[0]))
     assert rebuild(json.loads(json.dumps(describe(seen)))) == seen
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1"])
+def test_the_pair_from_reset_is_named_as_the_mistake(name):
+    with pytest.raises(ValueError, match="observation, info"):
+        rb.make_policy(name).predict(gym.make(name).reset(seed=0))

@@ -170,3 +170,22 @@ def test_compiled_dynamics_that_fail_say_where(algorithm, faults, word):
 def test_compiled_dynamics_that_never_end():
     with pytest.raises(ValueError, match="max_episode_steps"):
         rb.train("mh", "Counter-v0", iterations=1)
+
+
+def test_a_reward_that_a_kernel_leaves_unwritten_is_zero():
+    @kernel
+    def reset(b):
+        pass
+
+    @kernel
+    def step(b):
+        for i in range(b.n):
+            b.state[0, i] += 1
+            if b.state[0, i] == 2:
+                b.reward[i] = 1
+
+    spaces = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
+    gym.register("Once-v0", lambda: CompiledEnv(reset, step, *spaces), max_episode_steps=5)
+    for env in ("Once-v0", as_function("Once-v0")):
+        assert set(rb.train("rac", env, episodes=2).history["mean_return"]) == {1}
+        assert set(rb.evaluate(rb.make_policy(env), env, episodes=3).returns) == {1}
