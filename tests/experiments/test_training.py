@@ -147,7 +147,10 @@ def test_an_interrupt_returns_the_run_so_far():
 
 
 @pytest.mark.parametrize("name", ["mh", "reinforce", "rac"])
-def test_a_real_signal_inside_compiled_code(name):
+def test_a_real_signal_inside_compiled_code(name, request):
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     rb.train(name, "CartPole-v1", iterations=2)
     threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.warns(UserWarning, match="Interrupted"):
