@@ -7,6 +7,7 @@ parameters is there. Sphinx then turns a copy of the sources, `_build/src`, into
 import argparse
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import joblib
 import nbformat
 import papermill
 import yaml
@@ -91,12 +93,27 @@ def executed(path: Path, parameters: dict[str, Any]) -> Any:
     return source
 
 
+def all_executed(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Every chapter, by name.
+
+    A full chapter fills the cores with its own workers. A quick one spends most of its time
+    starting up, so those run side by side, with no workers.
+    """
+    paths, side_by_side = chapters(), 1
+    if parameters["scale"] == "quick":
+        side_by_side = min(joblib.cpu_count(), 4)
+        os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    jobs = (joblib.delayed(executed)(path, parameters) for path in paths)
+    results = joblib.Parallel(side_by_side, batch_size=1)(jobs)
+    return {path.stem: result for path, result in zip(paths, results, strict=True)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", choices=("full", "quick"), default=pages.DEFAULTS["scale"])
     parser.add_argument("--seed", type=int, default=pages.DEFAULTS["seed"])
     parameters = vars(parser.parse_args())
-    notebooks = {path.stem: executed(path, parameters) for path in chapters()}
+    notebooks = all_executed(parameters)
 
     src = BUILD / "src"
     for stale in (src, BUILD / "html", BUILD / ".doctrees"):
