@@ -171,7 +171,7 @@ def test_any_algorithm_on_any_spaces(seen, taken, algorithm, kind):
     env = AnySpaces(seen, taken)
     run = rb.train(small.get(algorithm, algorithm), env, iterations=2, policy=kind)
     assert np.isfinite(run.history.to_numpy(float)).all()
-    assert taken.contains(np.asarray(run.policy.predict(env.reset(seed=0)[0])[0]))
+    assert taken.contains(run.policy.predict(env.reset(seed=0)[0])[0])
     assert rebuild(json.loads(json.dumps(describe(seen)))) == seen
 
 

@@ -174,10 +174,6 @@ def test_compiled_dynamics_that_never_end():
 
 def test_a_reward_that_a_kernel_leaves_unwritten_is_zero():
     @kernel
-    def reset(b):
-        pass
-
-    @kernel
     def step(b):
         for i in range(b.n):
             b.state[0, i] += 1
@@ -185,7 +181,7 @@ def test_a_reward_that_a_kernel_leaves_unwritten_is_zero():
                 b.reward[i] = 1
 
     spaces = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
-    gym.register("Once-v0", lambda: CompiledEnv(reset, step, *spaces), max_episode_steps=5)
+    gym.register("Once-v0", lambda: CompiledEnv(_nothing, step, *spaces), max_episode_steps=5)
     for env in ("Once-v0", as_function("Once-v0")):
         assert set(rb.train("rac", env, episodes=2).history["mean_return"]) == {1}
         assert set(rb.evaluate(rb.make_policy(env), env, episodes=3).returns) == {1}
