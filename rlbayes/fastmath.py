@@ -13,6 +13,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from rlbayes.vectors import WideCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 f32: Any = np.float32
 u32: Any = np.uint32
@@ -23,12 +25,17 @@ boolean: Any = np.bool_
 
 # "contract" allows fused multiply-add and nothing else: NaN stays NaN, and sums keep their order.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
-_NO_COUNTING: dict[str, Any] = {**OPTIONS, "_nrt": False}
+_NO_COUNTING: dict[str, Any] = {**OPTIONS, "_nrt": False, "pipeline_class": WideCompiler}
 
 
 def jit(function: F) -> F:
     """Compile `function` on first use, and keep the result on disk."""
     return cast(F, numba.njit(cache=True, **OPTIONS)(function))
+
+
+def wide(function: F, cache: bool = True) -> F:
+    """As `jit`, for a function whose loops are long enough to fill the widest vectors."""
+    return cast(F, numba.njit(cache=cache, pipeline_class=WideCompiler, **OPTIONS)(function))
 
 
 def inline(function: F) -> F:

@@ -16,6 +16,7 @@ from rlbayes.fastmath import f32, inline
 intrinsic: Any = extending.intrinsic
 
 WIDTH = 16
+TANH_IN, TANH_OUT = 0.09486615, 0.57241824
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
@@ -72,10 +73,37 @@ _define(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b
 
 
 @inline
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent, within 1e-4: Lambert's continued fraction, cut after seven terms."""
-    x = min(spread(f32(4.97)), max(spread(f32(-4.97)), x))
-    s = x * x
-    above = spread(f32(135135)) + s * (spread(f32(17325)) + s * (spread(f32(378)) + s))
-    below = spread(f32(3150)) + s * spread(f32(28))
-    return x * above / (spread(f32(135135)) + s * (spread(f32(62370)) + s * below))
+def load_four(array: Any, at: int) -> Any:
+    """Four values that follow one another."""
+    a, b = load(array, at), load(array, at + WIDTH)
+    return a, b, load(array, at + 2 * WIDTH), load(array, at + 3 * WIDTH)
+
+
+@inline
+def store_four(array: Any, at: int, values: Any) -> None:
+    """The reverse of `load_four`."""
+    store(array, at, values[0])
+    store(array, at + WIDTH, values[1])
+    store(array, at + 2 * WIDTH, values[2])
+    store(array, at + 3 * WIDTH, values[3])
+
+
+@inline
+def _tanh_parts(x: Any) -> Any:
+    """(u, p, q) of a minimax fit, in which the answer is u + p / q."""
+    u = min(spread(f32(0.44273342)), max(spread(f32(-0.44273342)), x))
+    s = u * u
+    p = u * (s + spread(f32(0.10676708)))
+    return u, p, s * (s + spread(f32(0.29711751))) + spread(f32(0.0061328586))
+
+
+@inline
+def tanh_pair(x: Any, y: Any) -> Any:
+    """The hyperbolic tangents of two values, which share one slow division.
+
+    If x is `TANH_IN` × a, then `TANH_OUT` × the result is within 1e-4 of tanh a. Callers multiply
+    both factors into their weights.
+    """
+    (u, p, q), (v, r, s) = _tanh_parts(x), _tanh_parts(y)
+    inverse = spread(f32(1)) / (q * s)
+    return u + (p * s) * inverse, v + (r * q) * inverse

@@ -29,12 +29,14 @@ def test_matches_numpy(name, xs, tolerance):
 def test_tanh_of_lanes():
     @numba.njit
     def tanh(xs):
-        for at in range(0, len(xs), lanes.WIDTH):
-            lanes.store(xs, at, lanes.tanh(lanes.load(xs, at)))
+        for at in range(0, len(xs), 4 * lanes.WIDTH):
+            a, b, c, d = lanes.load_four(xs, at)
+            lanes.store_four(xs, at, lanes.tanh_pair(a, b) + lanes.tanh_pair(c, d))
         return xs
 
-    xs = np.linspace(-12, 12, 16_000, dtype=np.float32)
-    np.testing.assert_allclose(tanh(xs.copy()), np.tanh(xs), atol=1e-4)
+    xs = np.append(np.linspace(-12, 12, 15_996), [-np.inf, -1e30, 1e30, np.inf]).astype(np.float32)
+    xs = np.random.default_rng(0).permutation(xs)  # partners of every size share a division
+    np.testing.assert_allclose(lanes.TANH_OUT * tanh(lanes.TANH_IN * xs), np.tanh(xs), atol=1e-4)
 
 
 def test_neighbouring_episodes_steps_and_channels_are_independent():

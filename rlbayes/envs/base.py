@@ -1,6 +1,7 @@
 """Dynamics written once, as two functions over a block of episodes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlbayes.fastmath import OPTIONS
+from rlbayes.fastmath import wide
 
 
 class Block(NamedTuple):
@@ -41,7 +42,7 @@ def kernel(function: Callable[[Block], None] | None = None, *, cache: bool = Fal
         cache: Keep the compiled code on disk. Numba then notices changes to the function's own
             file, but not to other files that it calls.
     """
-    decorate = numba.njit(cache=cache, **OPTIONS)
+    decorate = partial(wide, cache=cache)
     return decorate if function is None else decorate(function)
 
 

@@ -59,13 +59,13 @@ class CompiledSimulator(Simulator):
         starts = driver.start_states(*self._reset, keys)
         actors = (policy.network, parameters, policy.shares, is_greedy, trace)
 
-        def run(first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        def run(first: int, count: int) -> driver.Log:
             results = returns[first : first + count], lengths[first : first + count]
-            status, job, step, log, log_jobs = driver.simulate(
+            status, job, step, log = driver.simulate(
                 *self._dynamics, *actors, starts, keys, episodes, first, *results
             )
             self._check(status, first + job, step)
-            return log, log_jobs
+            return log
 
         if trace:
             return driver.sort_trace(*run(0, jobs), lengths, policy.observations.size)

@@ -12,13 +12,14 @@ from numba.typed import List
 
 from rlbayes.checks import MAX_STORED_NUMBERS
 from rlbayes.envs.base import Block
-from rlbayes.fastmath import boolean, clip, f32, i32, inline, jit, step_key, to_bits
+from rlbayes.fastmath import boolean, clip, f32, i32, inline, jit, step_key, to_bits, wide
 from rlbayes.lanes import WIDTH
 from rlbayes.policies import acting, dense
 from rlbayes.policies.network import Network
 
 FINE, BAD_OBSERVATION, BAD_REWARD, TOO_LONG, TOO_LARGE = range(5)
 SLOTS = 256
+Log = tuple[np.ndarray, np.ndarray]  # a column for each step, and the job that took it
 
 
 @numba.njit(cache=True)
@@ -37,13 +38,26 @@ def pointer(function: Any, *arguments: Any) -> Any:
 
 
 @jit
+def _aligned(size: int) -> np.ndarray:
+    """Float32 zeros that start on a cache line, so that no vector straddles two."""
+    room = np.zeros(size + WIDTH, f32)
+    skip = -np.int64(room.ctypes.data // 4) % WIDTH
+    return room[skip : skip + size]
+
+
+@jit
+def _rows(rows: int, slots: int) -> np.ndarray:
+    return _aligned(rows * slots).reshape(rows, slots)
+
+
+@jit
 def _new_block(slots: int, rows: int, actions: int, constants: np.ndarray) -> Block:
     return Block(
         slots,
-        np.zeros((rows, slots), f32),
-        np.zeros((actions, slots), f32),
-        np.zeros(slots, np.uint32),
-        np.zeros(slots, f32),
+        _rows(rows, slots),
+        _rows(actions, slots),
+        _aligned(slots).view(np.uint32),
+        _aligned(slots),
         np.zeros(slots, np.bool_),
         constants,
     )
@@ -98,16 +112,7 @@ def _send(limits: np.ndarray, choice: np.ndarray, action: np.ndarray, n: int) ->
             action[j, i] = clip(center + scale * choice[j, i], low, high)
 
 
-@jit
-def _aligned(tiles: int, rows: int) -> np.ndarray:
-    """Zeros of shape (tiles, rows, WIDTH), with each row on a cache line of its own."""
-    size = tiles * rows * WIDTH
-    room = np.zeros(size + WIDTH, f32)
-    skip = -np.int64(room.ctypes.data // 4) % WIDTH
-    return room[skip : skip + size].reshape(tiles, rows, WIDTH)
-
-
-@jit
+@wide
 def simulate(
     step: Any,
     constants: np.ndarray,
@@ -125,14 +130,16 @@ def simulate(
     first_job: int,
     returns: np.ndarray,
     lengths: np.ndarray,
-) -> tuple[int, int, int, np.ndarray, np.ndarray]:
+) -> tuple[int, int, int, Log]:
     """Run the jobs from `first_job` on that fill `returns`. A job is one actor's one episode.
 
-    A slot whose episode has ended takes the next job at once. Returns (status, job, step, log,
-    jobs), where the last two hold the trace in the order in which it was simulated.
+    A slot whose episode has ended takes the next job at once. Returns (status, job, step, log),
+    where the log holds the trace in the order in which it was simulated.
     """
-    size, seen, components = parameters.shape[1], len(net.levels), limits.shape[1]
+    levels = net.levels
+    seen, components, plan = len(levels), limits.shape[1], dense.layout(net)
     is_dense = dense.is_dense(net) and not len(shares)
+    size = plan.size * is_dense
     # Each slot has its own copy of the weights, and these should stay in the processor's cache.
     tiles = min(max(4096 // size, 2), SLOTS // WIDTH) if is_dense else SLOTS // WIDTH
     n = ending = min(len(returns), tiles * WIDTH)
@@ -140,19 +147,20 @@ def simulate(
     slots = tiles * WIDTH
     b = _new_block(slots, starts.shape[1], components, constants)
     state, key, reward, terminated = b.state, b.key, b.reward, b.terminated
-    low, high = np.zeros(slots, np.uint32), np.zeros(slots, np.uint32)
-    born, total = np.zeros(slots, np.int32), np.zeros(slots)
+    low, high = _aligned(slots).view(np.uint32), _aligned(slots).view(np.uint32)
+    born, total = _aligned(slots).view(np.int32), _aligned(2 * slots).view(np.float64)
     job, owner, sources = np.zeros(slots, np.int64), np.full(slots, -1), np.arange(tiles)
-    weights = _aligned(tiles, size * is_dense + dense.SPARE_ROWS)
-    folded = np.zeros(size * is_dense, f32)
-    layers = _aligned(2, max(seen, net.hidden) + dense.SPARE_ROWS)
-    z = np.zeros((net.outputs * (1 + net.is_gaussian), slots), f32)
-    choice, scratch = np.zeros((components, slots), f32), np.zeros(slots, f32)
+    flat = _aligned(size * slots)
+    weights = flat.reshape(tiles, size, WIDTH)
+    folded, hidden = _aligned(size), _aligned(plan.units * WIDTH)
+    z = _rows(net.outputs * (1 + net.is_gaussian), slots)
+    choice, scratch = _rows(components, slots), _aligned(slots)
     rows, ended = np.zeros((slots, seen)), np.arange(slots)
     width = seen + components + 1
-    log, log_jobs = np.empty((width, 0), f32), np.empty(0, np.int32)
+    # As plain variables that the loop may rebind, these would have references counted every step.
+    held = [(np.empty((width, 0), f32), np.empty(0, np.int32))]
 
-    advance, scaling = step[0], dense.scaling(net)
+    advance = step[0]
     next_job = logged = clock = 0
     deadline = horizon  # no episode reaches its time limit before this
     actor, episode = divmod(first_job, episodes)
@@ -167,7 +175,7 @@ def simulate(
                     state[row, i] = starts[at, row]
                 if is_dense and owner[i] != actor:
                     if folded_actor != actor:
-                        dense.fold_gains(net, parameters[actor], folded)
+                        dense.fold(net, plan, parameters[actor], folded)
                         folded_actor = actor
                     for row in range(size):
                         weights[tile, row, lane] = folded[row]
@@ -181,24 +189,24 @@ def simulate(
                 if ended[e] != n:
                     for row in range(len(state)):
                         state[row, i] = state[row, n]
-                    for row in range(size * (is_dense and owner[i] != owner[n])):
+                    for row in range(size * (owner[i] != owner[n])):
                         weights[tile, row, lane] = weights[n // WIDTH, row, n % WIDTH]
                     low[i], high[i], job[i], owner[i] = low[n], high[n], job[n], owner[n]
                     born[i], total[i] = born[n], total[n]
             terminated[i] = False
         if n == 0:
-            return FINE, 0, logged, log, log_jobs
+            return FINE, 0, logged, held[0]
         if ending and is_dense and net.hidden:
             _find_twins(owner, sources)
 
-        if not _is_valid(net.levels, state, 0, n):
+        if not _is_valid(levels, state, 0, n):
             for slot in range(n):
-                if not _is_valid(net.levels, state, slot, slot + 1):
-                    return BAD_OBSERVATION, job[slot], clock - born[slot], log, log_jobs
+                if not _is_valid(levels, state, slot, slot + 1):
+                    return BAD_OBSERVATION, job[slot], clock - born[slot], held[0]
         for slot in range(n):
             key[slot] = step_key(low[slot], high[slot], clock - born[slot])
         if is_dense:
-            dense.dense_outputs(net, scaling, weights, sources, state, layers, z, n)
+            dense.outputs(plan, flat, sources, state, hidden, z, n)
         else:
             acting.transpose(state, rows, seen, n)
             out = acting.general_outputs(net, parameters, owner, shares, rows[:n], key, is_greedy)
@@ -207,10 +215,11 @@ def simulate(
         _send(limits, choice, b.action, n)
 
         if trace:
-            if logged + n > len(log_jobs):
+            if logged + n > len(held[0][1]):
                 if logged * width > MAX_STORED_NUMBERS:
-                    return TOO_LARGE, 0, logged, log, log_jobs
-                log, log_jobs = _grown(log, log_jobs, logged, len(returns) * min(horizon, 256))
+                    return TOO_LARGE, 0, logged, held[0]
+                held[0] = _grown(held[0], logged, len(returns) * min(horizon, 256))
+            log, log_jobs = held[0]
             for row in range(seen):
                 _append(state[row], log[row], logged, n)
             for row in range(components):
@@ -221,7 +230,7 @@ def simulate(
         _call(advance, b, n)
         clock += 1
         if trace:
-            _append(reward, log[width - 1], logged, n)
+            _append(reward, held[0][0][width - 1], logged, n)
             logged += n
 
         is_finite, any_ended = _is_below(reward, 0, n, np.inf), False
@@ -231,13 +240,13 @@ def simulate(
             any_ended |= terminated[slot]
         for slot in range(0 if is_finite else n):
             if not np.isfinite(reward[slot]):
-                return BAD_REWARD, job[slot], clock - born[slot], log, log_jobs
+                return BAD_REWARD, job[slot], clock - born[slot], held[0]
         if clock >= deadline:
             oldest = clock
             for slot in range(n):
                 is_late = clock - born[slot] >= horizon and not terminated[slot]
                 if is_late and not is_limited:
-                    return TOO_LONG, job[slot], horizon, log, log_jobs
+                    return TOO_LONG, job[slot], horizon, held[0]
                 terminated[slot] |= is_late
                 oldest = min(oldest, clock if terminated[slot] else born[slot])
             any_ended, deadline = True, oldest + horizon
@@ -267,7 +276,8 @@ def _append(source: np.ndarray, target: np.ndarray, at: int, n: int) -> None:
 
 
 @jit
-def _grown(log: np.ndarray, jobs: np.ndarray, used: int, guess: int) -> tuple[np.ndarray, ...]:
+def _grown(old: Log, used: int, guess: int) -> Log:
+    log, jobs = old
     capacity = max(2 * len(jobs), min(guess, 2**16)) + SLOTS
     new_log, new_jobs = np.empty((len(log), capacity), f32), np.empty(capacity, np.int32)
     for row in range(len(log)):

@@ -1,10 +1,13 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import rlbayes as rb
-from rlbayes.compiled import CompiledEnv, kernel
+from rlbayes.compiled import CompiledEnv, kernel, normal
+from rlbayes.policies import acting
 from rlbayes.rollouts.compiled_path import CompiledSimulator
 from rlbayes.rollouts.source import Source
 from tests.toys import MDP, Ledger, Sign, as_function
@@ -41,6 +44,37 @@ def test_the_vectorised_policy_acts_as_predict_does(name, hidden):
     expected = policy.predict(trace.observations, deterministic=True)[0]
     assert np.isclose(trace.actions, expected, atol=2e-3).mean() > 0.995
     np.testing.assert_allclose([part.sum() for part in trace.split(trace.rewards)], trace.returns)
+
+
+@kernel
+def scatter(b):
+    for row in range(len(b.state)):
+        for i in range(b.n):
+            b.state[row, i] = 100 + normal(b.key[i], row) if row < len(b.state) - 1 else np.nan
+
+
+@settings(max_examples=100)
+@given(
+    seen=st.integers(1, 13),
+    hidden=st.none() | st.integers(1, 13),
+    actions=st.lists(st.integers(1, 4), min_size=1, max_size=3).map(gym.spaces.MultiDiscrete)
+    | st.integers(1, 3).map(lambda size: gym.spaces.Box(-1, 1, (size,))),
+    episodes=st.sampled_from([3, 32]),
+    is_greedy=st.booleans(),
+)
+def test_any_shape_of_vectorised_policy_chooses_as_the_plain_one(
+    seen, hidden, actions, episodes, is_greedy
+):
+    env = CompiledEnv(scatter, scatter, gym.spaces.Box(0, 200, (seen,)), actions, hidden_rows=1)
+    ranges = [(99 - j, 102) for j in range(seen)]
+    policy, theta = population(env, "mlp" if hidden else "linear", 20, hidden=hidden, ranges=ranges)
+    keys = np.arange(episodes, dtype=np.uint64)
+    simulator = CompiledSimulator(env, horizon=1, threads=1)
+    trace = simulator.run(policy, theta, keys[None], deterministic=is_greedy, trace=True)
+    owner = np.arange(20).repeat(episodes)
+    plain = trace.observations, np.tile(keys, 20), 0 * owner, is_greedy
+    expected = acting.act(policy.network, theta, owner, policy.shares, *plain)
+    assert np.isclose(trace.actions, expected, atol=2e-3).mean() > 0.98
 
 
 @pytest.mark.parametrize("kind", ["linear", "mlp", "triangular"])
