@@ -13,7 +13,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from benchmarks.judge import SLOW_TASKS, THRESHOLDS
-from benchmarks.record import machine, record
+from benchmarks.record import processor, record
 
 TABLE = Path(__file__).parent / "results" / "race.csv"
 MEASURES = ["final_return", "steps", "cpu", "solved_steps", "solved_cpu"]
@@ -33,7 +33,7 @@ def seeds(method: str, task: str) -> int:
 
 def run(method: str, task: str, seed: int) -> dict[str, Any]:
     entrants = import_module("benchmarks.peers" if method in PEERS else "benchmarks.entrants")
-    job = {"method": method, "task": task, "seed": seed, "processor": machine()["processor"]}
+    job = {"method": method, "task": task, "seed": seed, "processor": processor()}
     return job | entrants.run(method, task, seed)
 
 

@@ -20,14 +20,18 @@ PACKAGES = (
 )
 
 
-def machine() -> dict[str, Any]:
-    """The processor, and the versions of the packages that are being timed."""
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor())
+
+
+def machine() -> dict[str, Any]:
+    """The processor, and the versions of the packages that are being timed."""
     versions = {d.name.replace("-", "_"): d.version for d in metadata.distributions()}
     return {
-        "processor": next(names, platform.processor()),
+        "processor": processor(),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
         **{name: versions[name] for name in PACKAGES if name in versions},

@@ -31,11 +31,15 @@ def _text(label: Any) -> str:
     return str(label).replace("$", r"\$")
 
 
+def _require(given: Any, kind: type, wanted: str) -> None:
+    if not isinstance(given, kind):
+        raise TypeError(f"This plot takes {wanted}, not a {type(given).__name__}.")
+
+
 def _table(given: Any, wanted: str) -> "pd.DataFrame":
     import pandas as pd
 
-    if not isinstance(given, pd.DataFrame):
-        raise TypeError(f"This plot takes {wanted}, not a {type(given).__name__}.")
+    _require(given, pd.DataFrame, wanted)
     return given
 
 
@@ -127,8 +131,7 @@ def plot_posterior(
     """
     from matplotlib.axes import Axes
 
-    if not isinstance(posterior, Posterior):
-        raise TypeError(f"This plot takes a posterior, not a {type(posterior).__name__}.")
+    _require(posterior, Posterior, "a posterior")
     if isinstance(observations, Axes):
         raise TypeError("The second argument is the observations. Pass the axes as ax=.")
     template, states = posterior.template, None
@@ -143,20 +146,27 @@ def plot_posterior(
         across = "place in the batch" if states is None and x is None else "observation"
         names = across, "mean action" if template.actions.is_continuous else "probability"
         labels = _action_names(template.actions)
-    centres = np.arange(len(mean)) if states is None else states
-    ax, actions = _axes(ax), mean.shape[1]
-    for a in range(actions):
-        places = centres + 0.5 * (a - (actions - 1) / 2) / actions if x is None else x
-        (line,) = ax.plot(places, mean[:, a], "o" if x is None else "-", label=labels[a])
-        if x is None:
-            ax.vlines(places, low[:, a], high[:, a], color=line.get_color())
-            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        else:
-            ax.fill_between(
-                x, low[:, a], high[:, a], color=line.get_color(), alpha=0.2, linewidth=0
-            )
-    if actions > 1:
+    ax = _axes(ax)
+    if x is None:
+        _draw_bars(ax, np.arange(len(mean)) if states is None else states, mean, low, high, labels)
+    else:
+        _draw_curves(ax, x, mean, low, high, labels)
+    if len(labels) > 1:
         ax.margins(y=0.15)  # room for the legend
-        ax.legend(ncols=min(actions, 4), fontsize="small", loc="upper center", borderaxespad=0)
+        ax.legend(ncols=min(len(labels), 4), fontsize="small", loc="upper center", borderaxespad=0)
     ax.set(xlabel=names[0], ylabel=f"{names[1]} (mean, {level:.0%} band)")
     return ax
+
+
+def _draw_bars(ax: "Axes", x: Any, mean: Any, low: Any, high: Any, labels: list[str]) -> None:
+    for a, label in enumerate(labels):
+        places = x + 0.5 * (a - (len(labels) - 1) / 2) / len(labels)
+        (line,) = ax.plot(places, mean[:, a], "o", label=label)
+        ax.vlines(places, low[:, a], high[:, a], color=line.get_color())
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def _draw_curves(ax: "Axes", x: Any, mean: Any, low: Any, high: Any, labels: list[str]) -> None:
+    for a, label in enumerate(labels):
+        (line,) = ax.plot(x, mean[:, a], label=label)
+        ax.fill_between(x, low[:, a], high[:, a], color=line.get_color(), alpha=0.2, linewidth=0)

@@ -142,23 +142,28 @@ def resume(
     if not isinstance(run, Run):
         raise TypeError(f"resume takes a run from train or load. Got {run!r}.")
     source, (unit, more) = Source(env, env_kwargs), Budget.of(steps, episodes, iterations)
-    forgotten = set(run._env_options) - set(source.kwargs)
-    if forgotten and source.is_id and source.describe() == run.env:
-        raise ValueError(f"This run was made with env_kwargs {sorted(forgotten)}. Pass them again.")
-    where = source.describe(), sorted(source.kwargs)
-    if source.is_id and run.env in gym.registry and where != (run.env, run._env_options):
-        warnings.warn(
-            f"This run was made on {run.env} with env_kwargs {run._env_options}, and goes on with "
-            f"{where[0]} and {where[1]}. Its history will mix the two.",
-            stacklevel=2,
-        )
-        run = dataclasses.replace(run, env=where[0], _env_options=where[1])
+    if source.is_id:
+        run = _moved_to(run, source.describe(), sorted(source.kwargs))
     lists = {name: list(getattr(run, name)) for name in ("_rows", "_draws", "_tests")}
     run = dataclasses.replace(run, interrupted=False, **lists)  # type: ignore[arg-type]
     budget = Budget(unit, int(run._position[UNITS.index(unit)]) + more)
     with source.open() as simulator:
         run._start.check_spaces(simulator.observation_space, simulator.action_space)
         return _until_interrupted(run, source, simulator, budget, progress)
+
+
+def _moved_to(run: Run, env: str, options: list[str]) -> Run:
+    """`run` under the id that it goes on with. A change is allowed, but not a forgotten option."""
+    if env == run.env and (forgotten := set(run._env_options) - set(options)):
+        raise ValueError(f"This run was made with env_kwargs {sorted(forgotten)}. Pass them again.")
+    if run.env not in gym.registry or (env, options) == (run.env, run._env_options):
+        return run
+    warnings.warn(
+        f"This run was made on {run.env} with env_kwargs {run._env_options}, and goes on with "
+        f"{env} and {options}. Its history will mix the two.",
+        stacklevel=3,
+    )
+    return dataclasses.replace(run, env=env, _env_options=options)
 
 
 def new_run(
