@@ -11,6 +11,9 @@ import rlbayes as rb
 from benchmarks.judge import SLOW_TASKS, Actor, Judge
 
 Progress = Iterator[tuple[int, Any]]  # the steps so far, and the policy that they have bought
+# On the slow tasks, these take less CPU time than PPO's recipes do.
+BUDGETS = {"LunarLander-v3": 6_000_000, "Swimmer-v4": 2_000_000}
+CMA_EPISODES = 8
 
 
 def _ours(name: str, env: Any, seed: int, budget: int) -> Progress:
@@ -24,15 +27,13 @@ def _ours(name: str, env: Any, seed: int, budget: int) -> Progress:
 
 
 def _cma(task: str, seed: int, budget: int) -> Progress:
-    """CMA-ES at its own defaults, with the policy, spread and episodes that smc starts with."""
-    policy, like = rb.make_policy(task, "mlp"), rb.SMC()
-    search = cma.CMAEvolutionStrategy(
-        policy.parameters, like.prior_scale, {"seed": seed + 1, "verbose": -9}
-    )
+    """CMA-ES at its own defaults, with the policy and the spread that smc starts with."""
+    policy, spread = rb.make_policy(task, "mlp"), rb.SMC().prior_scale
+    search = cma.CMAEvolutionStrategy(policy.parameters, spread, {"seed": seed + 1, "verbose": -9})
     rng, steps = np.random.default_rng(seed), 0
     while steps < budget:
         candidates, luck = search.ask(), int(rng.integers(2**63))
-        result = rb.rollout(task, policy, candidates, episodes=like.episodes, seed=luck)
+        result = rb.rollout(task, policy, candidates, episodes=CMA_EPISODES, seed=luck)
         search.tell(candidates, (-result.returns.mean(axis=1)).tolist())
         steps += int(result.lengths.sum())
         yield steps, policy.with_parameters(search.mean)
@@ -49,7 +50,7 @@ def run(method: str, task: str, seed: int) -> dict[str, Any]:
     """
     name, is_plain = method.removesuffix("-gymnasium"), method.endswith("-gymnasium")
     env = (lambda: gym.make(task)) if is_plain else task
-    budget = 300_000 if is_plain else 4_000_000 if task in SLOW_TASKS else 20_000_000
+    budget = 300_000 if is_plain else BUDGETS.get(task, 20_000_000)
     entrant = _cma(task, seed, budget) if name == "cma" else _ours(name, env, seed, budget)
 
     # Load the compiled code, for both paths, before the clock starts.

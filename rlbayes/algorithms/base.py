@@ -44,6 +44,7 @@ class Algorithm(abc.ABC):
     State: ClassVar[Any]
     default_policy: ClassVar[str] = "linear"  # where observations are not discrete
     is_chain: ClassVar[bool] = False  # whether its iterates are kept as draws
+    absent_means: ClassVar[dict[str, Any]] = {}  # for settings that an older saved file lacks
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,7 +1,7 @@
 """Tempered sequential Monte Carlo as an optimiser: reweigh, resample, move, for ever colder."""
 
 import math
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -32,27 +32,31 @@ class SMC(Algorithm):
 
     Attributes:
         particles: The size of the population.
-        episodes: Episodes for each particle in a stage, on shared random numbers.
+        episodes: Episodes for each particle in the first stage, on shared random numbers.
         keep: Each stage cools until this share of the effective sample size is left.
         prior_scale: The prior is N(starting point, prior_scale² I).
         first_step: The size of the first Crank-Nicolson moves, as a share of `prior_scale`.
         last_step: The size that they shrink toward.
         half_life: Stages in which the size falls half way to `last_step`.
-        final_episodes: Fresh episodes on which each stage picks its best particle.
+        final_episodes: Fresh episodes on which the first stage picks its best particle.
+        growth: Both counts of episodes double every two half-lives, up to this many times their
+            first size, because smaller moves make smaller differences. With 1 they stay fixed.
     """
 
     name: ClassVar[str] = "smc"
     State: ClassVar[type] = PopulationState
     default_policy: ClassVar[str] = "mlp"
+    absent_means: ClassVar[dict[str, Any]] = {"growth": 1}
 
     particles: Annotated[int, Field(ge=4, le=100_000)] = 64
-    episodes: Count = 8
-    keep: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    episodes: Count = 2
+    keep: Annotated[float, Field(gt=0, lt=1)] = 0.15
     prior_scale: Positive = 10.0
     first_step: Share = 0.25
     last_step: Share = 0.03
     half_life: Positive = 50.0
-    final_episodes: Count = 16
+    final_episodes: Count = 6
+    growth: Annotated[float, Field(ge=1, le=10_000)] = 8.0
 
     def check(self, policy: Policy) -> None:
         size = self.particles * len(policy.parameters)
@@ -69,7 +73,9 @@ class SMC(Algorithm):
         self, state: PopulationState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[PopulationState, Report]:
         best, particles, mean, center, stages = state
-        keys = checks.episode_keys(rng, self.episodes)
+        shrunk = 0.5 ** (stages / self.half_life)
+        grown = self.growth if shrunk * self.growth**2 <= 1 else shrunk**-0.5
+        keys = checks.episode_keys(rng, int(grown * self.episodes))
         returns = simulator.run(policy, particles, keys).returns.mean(axis=1)
         survivors = particles[resample(coldness(returns, self.keep) * returns, rng)]
 
@@ -78,13 +84,12 @@ class SMC(Algorithm):
         mean = mean + (survivors.mean(axis=0) - mean) / min(1 + stages / 20, 20)
         leaders = particles[np.argsort(-returns, kind="stable")[:LEADERS]]
         finalists = np.vstack([mean, best, leaders])
-        keys = checks.episode_keys(rng, self.final_episodes)
+        keys = checks.episode_keys(rng, int(grown * self.final_episodes))
         fresh = simulator.run(policy, finalists, keys).returns
         leads = fresh - fresh[0]
-        is_clear = leads.mean(axis=1) > 3 * leads.std(axis=1) / math.sqrt(self.final_episodes)
+        is_clear = leads.mean(axis=1) > 3 * leads.std(axis=1) / math.sqrt(keys.size)
         winner = np.argmax(is_clear * leads.mean(axis=1))
 
-        shrunk = 0.5 ** (stages / self.half_life)
         size = self.last_step + (self.first_step - self.last_step) * shrunk
         noise = self.prior_scale * rng.standard_normal(particles.shape)
         moved = center + math.sqrt(1 - size**2) * (survivors - center) + size * noise

@@ -143,7 +143,8 @@ class Run:
 
     @classmethod
     def _restore(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Run":
-        settings = ALGORITHMS[header["algorithm"]](**header["settings"])
+        method = ALGORITHMS[header["algorithm"]]
+        settings = method(**method.absent_means | header["settings"])
         state = {k: v if v.ndim else v.item() for k, v in archive.section(arrays, "state").items()}
         position = Position(**header["position"])
         columns, history = tuple(header["columns"]), archive.section(arrays, "history")

@@ -58,6 +58,15 @@ def test_help_shows_each_setting_with_its_default(kind):
     assert shown == dataclasses.asdict(kind())
 
 
+@pytest.mark.parametrize(
+    ("growth", "factors"), [(1, [1, 1, 1, 1, 1]), (3, [1, 2, 3, 3, 3]), (8, [1, 2, 4, 8, 8])]
+)
+def test_smc_doubles_its_episodes_every_two_half_lives(growth, factors):
+    method = rb.SMC(particles=10, episodes=3, final_episodes=5, half_life=0.5, growth=growth)
+    history = rb.train(method, MDP, iterations=5).history
+    assert list(np.diff(history["episodes"], prepend=0)) == [(30 + 4 * 5) * k for k in factors]
+
+
 def test_mh_solves_cartpole_in_gymnasiums_own_environment():
     policy = rb.train("mh", "CartPole-v1", steps=2_000_000).policy
     assert rb.evaluate(policy, as_function("CartPole-v1"), episodes=30).returns.mean() >= 475

@@ -128,7 +128,7 @@ def test_mistakes(options, word):
 
 
 def test_an_overrun_budget_is_reported():
-    with pytest.warns(UserWarning, match="smc took 576 steps on a budget of 100"):
+    with pytest.warns(UserWarning, match="smc took 152 steps on a budget of 100"):
         rb.compare(["reinforce", "smc"], MDP, seeds=1, steps=100)
 
 

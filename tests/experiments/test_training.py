@@ -167,6 +167,10 @@ def test_files_of_every_released_format_still_open(path):
         assert list(rb.resume(saved, "CartPole-v1", iterations=1).history["iteration"]) == [1, 2, 3]
 
 
+def test_an_smc_run_saved_without_growth_keeps_its_episodes_fixed():
+    assert rb.load(FIXTURES / "format-1-smc.npz").settings.growth == 1
+
+
 def test_there_is_a_fixture_for_each_algorithm():
     assert {f"format-1-{name}.npz" for name in [*ALGORITHMS, "posterior"]} <= set(
         os.listdir(FIXTURES)
