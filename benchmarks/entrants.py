@@ -28,8 +28,9 @@ def _ours(name: str, env: Any, seed: int, budget: int) -> Progress:
 
 def _cma(task: str, seed: int, budget: int) -> Progress:
     """CMA-ES at its own defaults, with the policy and the spread that smc starts with."""
-    policy, spread = rb.make_policy(task, "mlp"), rb.SMC().prior_scale
-    search = cma.CMAEvolutionStrategy(policy.parameters, spread, {"seed": seed + 1, "verbose": -9})
+    policy = rb.make_policy(task, "mlp")
+    options = {"CMA_stds": rb.SMC().spread(policy), "seed": seed + 1, "verbose": -9}
+    search = cma.CMAEvolutionStrategy(policy.parameters, 1.0, options)
     rng, steps = np.random.default_rng(seed), 0
     while steps < budget:
         candidates, luck = search.ask(), int(rng.integers(2**63))

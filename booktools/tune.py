@@ -37,7 +37,7 @@ def _random_mdp() -> Task:
 
 
 def _ring_road() -> Task:
-    population = rb.SMC(keep=0.3, final_episodes=8, half_life=10, growth=1)
+    population = rb.SMC(keep=0.3, first_step=0.25, final_episodes=8, half_life=10, growth=1)
     methods = {
         "mh": (rb.MetropolisHastings(episodes=8), {"proposal_scale": (1e-4, 1)}),
         "smc": (population, {"prior_scale": (1e-2, 30)}),

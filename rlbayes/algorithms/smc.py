@@ -13,6 +13,7 @@ from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
 
 LEADERS = 2
+HIDDEN_FACTOR, LOGIT_FACTOR = 0.3, 10.0
 
 
 class PopulationState(NamedTuple):
@@ -41,32 +42,45 @@ class SMC(Algorithm):
         final_episodes: Fresh episodes on which the first stage picks its best particle.
         growth: Both counts of episodes double every two half-lives, up to this many times their
             first size, because smaller moves make smaller differences. With 1 they stay fixed.
+        scale_layers: In an "mlp", give the hidden layer 0.3 times the prior's scale, which keeps
+            its units from saturating, and the logits 10 times, which makes particles nearly
+            deterministic. Turn it off where the best policy is random.
     """
 
     name: ClassVar[str] = "smc"
     State: ClassVar[type] = PopulationState
     default_policy: ClassVar[str] = "mlp"
-    absent_means: ClassVar[dict[str, Any]] = {"growth": 1}
+    absent_means: ClassVar[dict[str, Any]] = {"growth": 1, "scale_layers": False}
 
     particles: Annotated[int, Field(ge=4, le=100_000)] = 64
     episodes: Count = 2
     keep: Annotated[float, Field(gt=0, lt=1)] = 0.15
     prior_scale: Positive = 10.0
-    first_step: Share = 0.25
+    first_step: Share = 0.35
     last_step: Share = 0.03
     half_life: Positive = 50.0
     final_episodes: Count = 6
     growth: Annotated[float, Field(ge=1, le=10_000)] = 8.0
+    scale_layers: bool = True
 
     def check(self, policy: Policy) -> None:
         size = self.particles * len(policy.parameters)
         checks.fits_in_memory("The population", 4 * size, "Use fewer particles.")
 
+    def spread(self, policy: Policy) -> np.ndarray:
+        """The prior's standard deviation for each parameter."""
+        net, spread = policy.network, np.full(len(policy.parameters), self.prior_scale)
+        if self.scale_layers and net.hidden:
+            first_layer = net.features * net.hidden
+            spread[:first_layer] *= HIDDEN_FACTOR
+            spread[first_layer:] *= 1 if net.is_gaussian else LOGIT_FACTOR
+        return spread
+
     def start(
         self, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> PopulationState:
         center = policy.parameters
-        particles = rng.normal(center, self.prior_scale, (self.particles, len(center)))
+        particles = rng.normal(center, self.spread(policy), (self.particles, len(center)))
         return PopulationState(center, particles, center, center, 0)
 
     def step(
@@ -91,7 +105,7 @@ class SMC(Algorithm):
         winner = np.argmax(is_clear * leads.mean(axis=1))
 
         size = self.last_step + (self.first_step - self.last_step) * shrunk
-        noise = self.prior_scale * rng.standard_normal(particles.shape)
+        noise = self.spread(policy) * rng.standard_normal(particles.shape)
         moved = center + math.sqrt(1 - size**2) * (survivors - center) + size * noise
 
         report = {"mean_return": float(returns.mean()), "best_return": float(fresh[winner].mean())}

@@ -67,6 +67,21 @@ def test_smc_doubles_its_episodes_every_two_half_lives(growth, factors):
     assert list(np.diff(history["episodes"], prepend=0)) == [(30 + 4 * 5) * k for k in factors]
 
 
+@pytest.mark.parametrize(
+    ("env", "kind", "scale_layers", "first", "last"),
+    [
+        ("CartPole-v1", "mlp", True, 0.6, 20),
+        ("Pendulum-v1", "mlp", True, 0.6, 2),
+        ("CartPole-v1", "mlp", False, 2, 2),
+        ("CartPole-v1", "linear", True, 2, 2),
+    ],
+)
+def test_smcs_moves_keep_its_prior_when_nearly_all_survive(env, kind, scale_layers, first, last):
+    method = rb.SMC(particles=2000, prior_scale=2, keep=0.9999, scale_layers=scale_layers)
+    run = rb.train(method, env, policy=kind, iterations=5, env_kwargs={"max_episode_steps": 1})
+    assert run.draws.std(axis=0)[[0, -1]] == pytest.approx([first, last], rel=0.1)
+
+
 def test_mh_solves_cartpole_in_gymnasiums_own_environment():
     policy = rb.train("mh", "CartPole-v1", steps=2_000_000).policy
     assert rb.evaluate(policy, as_function("CartPole-v1"), episodes=30).returns.mean() >= 475

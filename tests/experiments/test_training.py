@@ -167,8 +167,9 @@ def test_files_of_every_released_format_still_open(path):
         assert list(rb.resume(saved, "CartPole-v1", iterations=1).history["iteration"]) == [1, 2, 3]
 
 
-def test_an_smc_run_saved_without_growth_keeps_its_episodes_fixed():
-    assert rb.load(FIXTURES / "format-1-smc.npz").settings.growth == 1
+def test_settings_that_a_file_lacks_keep_the_method_as_it_was():
+    method = rb.load(FIXTURES / "format-1-smc.npz").settings
+    assert (method.growth, method.scale_layers) == (1, False)
 
 
 def test_there_is_a_fixture_for_each_algorithm():
