@@ -12,7 +12,7 @@ from benchmarks.judge import SLOW_TASKS, Actor, Judge
 
 Progress = Iterator[tuple[int, Any]]  # the steps so far, and the policy that they have bought
 # On the slow tasks, these take less CPU time than PPO's recipes do.
-BUDGETS = {"LunarLander-v3": 6_000_000, "Swimmer-v4": 2_000_000}
+BUDGETS = {"LunarLander-v3": 6_000_000, "Swimmer-v4": 1_000_000}
 CMA_EPISODES = 8
 
 
