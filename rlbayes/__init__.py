@@ -15,15 +15,13 @@ from rlbayes.algorithms.off_policy_mh import OffPolicyMetropolisHastings
 from rlbayes.algorithms.reinforce import Reinforce
 from rlbayes.algorithms.smc import SMC
 from rlbayes.experiments.comparison import compare
-from rlbayes.experiments.loading import load
+from rlbayes.experiments.posterior import Posterior
 from rlbayes.experiments.run import Run
-from rlbayes.experiments.training import resume, train
+from rlbayes.experiments.training import load, resume, sample_posterior, train
 from rlbayes.experiments.tuning import tune
 from rlbayes.jobs import TrainingError, TrainingWarning
 from rlbayes.plots import plot_comparison, plot_posterior, plot_run
 from rlbayes.rollouts.api import evaluate, make_policy, make_rule, rollout
-from rlbayes.sampling.api import sample_posterior
-from rlbayes.sampling.posterior import Posterior
-from rlbayes.sampling.trust import SamplingWarning
+from rlbayes.sampling.base import SamplingWarning
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

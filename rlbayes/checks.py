@@ -1,7 +1,7 @@
 """Checks of what users pass in, and the streams of random numbers that a seed stands for."""
 
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Annotated, Any
 
@@ -75,6 +75,25 @@ def one_of(name: str, value: object, allowed: Collection[str]) -> str:
     return value
 
 
+def names(metrics: Any) -> tuple[str, ...]:
+    """`metrics=` as a tuple without repeats."""
+    given = () if metrics is None else metrics
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f'metrics must name keys of info, as in ["lost"]. Got {metrics!r}.')
+    return tuple(dict.fromkeys(listed))
+
+
+def episodes_in_a_call(actors: int, episodes: int) -> int:
+    """Their product, if it is within the limit."""
+    if actors * episodes > MAX_EPISODES_PER_CALL:
+        raise ValueError(
+            f"One call may simulate at most {MAX_EPISODES_PER_CALL:,} episodes, not "
+            f"{actors:,} × {episodes:,}. Split it into several."
+        )
+    return actors * episodes
+
+
 def fits_in_memory(what: str, count: float, remedy: str) -> None:
     """Refuse to keep more than `MAX_STORED_NUMBERS` numbers."""
     if count > MAX_STORED_NUMBERS:
@@ -91,13 +110,10 @@ class Stream(enum.IntEnum):
     TRAINING = 1
     TESTS = 2
     TUNING = 3
-    WARM_UP = 4
-    CHAINS = 5
     POLICY = 6
     PROBE = 7
-    SEARCH = 8
     REVIEW = 9
-    SURROGATE = 10
+    DRAWS = 10
 
 
 def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:
@@ -107,5 +123,5 @@ def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:
 
 
 def episode_keys(rng: np.random.Generator, episodes: int, groups: int = 1) -> np.ndarray:
-    """One 64-bit key an episode, shape (groups, episodes). A key fixes all of an episode's luck."""
-    return rng.bit_generator.random_raw(groups * episodes).reshape(groups, episodes)
+    """One 64-bit key an episode, shape (groups, episodes). It fixes all its random numbers."""
+    return rng.bit_generator.random_raw((groups, episodes))

@@ -105,7 +105,7 @@ class CompiledEnv(gym.Env[Any, Any]):
             name: checks.whole(f"The row of info[{name!r}]", row, 0, self.rows - 1)
             for name, row in dict(info or {}).items()
         }
-        self._luck: Iterator[int] | None = None
+        self._step_keys: Iterator[int] | None = None
         self._block = plain_block(
             1, self.rows, int(np.prod(action_space.shape or ())), self.constants
         )
@@ -140,15 +140,15 @@ class CompiledEnv(gym.Env[Any, Any]):
         return observation, float(block.reward[0]), bool(block.terminated[0]), False, info
 
     def keyed(self, key: Any) -> "CompiledEnv":
-        """A copy for one episode, with the luck that `key` gives on the compiled path."""
+        """A copy for one episode, with the random numbers that `key` gives on the compiled path."""
         env = copy.copy(self)
         env._block = plain_block(1, self.rows, len(self._block.action), self.constants)
-        env._luck = (step_key(key, key >> np.uint64(32), step) for step in itertools.count(-1))
+        env._step_keys = (step_key(key, key >> np.uint64(32), step) for step in itertools.count(-1))
         return env
 
     def _call(self, function: Any) -> Any:
-        if self._luck:
-            self._block.key[0] = next(self._luck)
+        if self._step_keys:
+            self._block.key[0] = next(self._step_keys)
         else:
             self._block.key[0] = self.np_random.bit_generator.random_raw() >> 32
         self._block.terminated[0], self._block.reward[0] = False, 0

@@ -19,8 +19,7 @@ class TrainingError(RuntimeError):
     """A failure in mid-run.
 
     Attributes:
-        run: The work so far, up to the last whole iteration. After `sample_posterior`, it is a
-            posterior with the draws so far, or None if there are none.
+        run: The work so far, as a run or a posterior, which can be saved or resumed.
         reason: What went wrong, without the advice.
     """
 
@@ -44,7 +43,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=depth + 1)
 
 
-def progress_bar(total: int | None, unit: str, label: str, shown: bool) -> "tqdm[Any]":
+def progress_bar(total: float | None, unit: str, label: str, shown: bool) -> "tqdm[Any]":
     """A bar that appears after two seconds and leaves nothing behind. TQDM_DISABLE=1 hides it."""
     from tqdm import tqdm
 

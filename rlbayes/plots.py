@@ -7,10 +7,9 @@ from gymnasium.spaces import Discrete
 
 from rlbayes import checks, stats
 from rlbayes.experiments.plans import Progress
+from rlbayes.experiments.posterior import Bands, Posterior
 from rlbayes.experiments.run import Run
-from rlbayes.policies.rule import Rule
 from rlbayes.policies.spaces import Actions
-from rlbayes.sampling.posterior import Bands, Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,7 +147,7 @@ def plot_posterior(
     if isinstance(observations, Axes):
         raise TypeError("The second argument is the observations. Pass the axes as ax=.")
     template, states, level = posterior.template, None, checks.level(level)
-    if observations is None and isinstance(template, Rule) and len(template.names) <= 8:
+    if observations is None and template.has_priors and len(template.names) <= 8:
         return _draw_pairs(ax, posterior.to_frame(), level)
     if observations is None:
         flat = posterior.draws.reshape(-1, posterior.draws.shape[2], 1)
@@ -168,7 +167,7 @@ def plot_posterior(
         )
     else:
         _draw_curves(ax, x, Bands(mean, low, high), labels)
-    if observations is None and isinstance(template, Rule):
+    if observations is None and template.has_priors:
         ax.set_xticks(range(len(mean)), map(_text, template.names), rotation=90)
     if len(labels) > 1:
         ax.margins(y=0.15)  # room for the legend

@@ -5,30 +5,30 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
 from rlbayes import checks
+from rlbayes._jit import digest
 from rlbayes.policies import spaces
 from rlbayes.policies.policy import Policy
 from rlbayes.policies.priors import Table
 from rlbayes.policies.rule import Rule
 
-VERSION = 2
+VERSION = 3
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
 PathLike = str | os.PathLike[str]
 
 
 def destination(path: PathLike) -> Path:
-    """Where to write, with its folder made."""
+    """Where to write, past any links, with its folder made."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f'Give a file name, such as "run.npz", not {path!r}.')
-    path = Path(path).expanduser().absolute()
+    path = Path(path).expanduser().resolve()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as run.npz.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +39,8 @@ def write(path: PathLike, kind: str, header: dict[str, Any], arrays: dict[str, A
     """Write the file whole or not at all: a file that is already there survives any failure."""
     path = destination(path)
     text = json.dumps({"format": "rlbayes", "version": VERSION, "kind": kind, **header})
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{digest(os.fsencode(path.name))}.partial")
+    partial.unlink(missing_ok=True)  # left by a save that was killed
     try:
         with partial.open("xb") as file:
             np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -81,11 +82,11 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             f"{path} was saved by a newer rlbayes, in format {header['version']}. This one reads "
             f"formats up to {VERSION}. Upgrade rlbayes."
         )
-    if header["version"] == 1:
-        try:
-            _upgrade_format_1(header, arrays)
-        except (LookupError, TypeError) as error:
-            raise damaged(path, error) from None
+    try:
+        for upgrade in (_upgrade_format_1, _upgrade_format_2)[header["version"] - 1 :]:
+            upgrade(header, arrays)
+    except (LookupError, TypeError, ValueError) as error:
+        raise damaged(path, error) from None
     return header, arrays
 
 
@@ -99,16 +100,72 @@ def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         header["env_options"] = dict.fromkeys(header["env_options"])
     else:
         header |= {"episodes": None, "error": None, "held_back": []}
-        settings = header["settings"]
-        settings |= {"regret": None, "steps": None}
-        arguments = {name: settings[name] for name in settings.keys() - {"env", "episodes"}}
-        settings |= {"arguments": arguments, "env_options": None}
+        header["settings"] |= {"arguments": dict(header["settings"]), "env_options": None}
     if algorithm in ("em-pg", "b-em-pg", "b-emce-pg") and "state/power" in arrays:
         for name in ("observations", "choices", "lengths", "returns", "lowest"):
             arrays[f"state/repository/{name}"] = arrays.pop(f"state/{name}")
         power, updates = arrays.pop("state/power"), arrays.pop("state/updates")
         for i, name in enumerate(("reward_scale", "entropy_scale")):
             arrays[f"state/{name}/power"], arrays[f"state/{name}/updates"] = power[i], updates
+
+
+def _upgrade_format_2(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    header["job"] = digest(json.dumps(header).encode())
+    if header["kind"] == "posterior":
+        return _upgrade_posterior(header, arrays)
+    homes = {"bac": ("memory/", "memory/"), "off-policy-mh": ("", "stored/")}
+    old, new = homes.get(header["algorithm"], ("repository/", "repository/episodes/"))
+    if (lengths := arrays.get(f"state/{old}lengths")) is None:
+        return None
+    # Stored episodes did not know how they ended. Neither flag is set, and the rest is NaN.
+    count, rows = len(lengths), arrays[f"state/{old}observations"]
+    columns = {"observations": rows, "choices": rows, "lengths": lengths}
+    columns |= {"returns": np.full(count, np.nan), "rewards": np.full(len(rows), np.nan)}
+    columns |= {"terminated": np.zeros(count, bool), "truncated": np.zeros(count, bool)}
+    columns["last_observations"] = np.full((count, rows.shape[1]), np.nan)
+    for name, unknown in columns.items():
+        arrays[f"state/{new}{name}"] = arrays.pop(f"state/{old}{name}", unknown)
+    _rename(arrays, {"memory/batches": "batches", "log_behaviour": "stored/log_probabilities"})
+    return None
+
+
+def _upgrade_posterior(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Give a posterior the form of a run."""
+    old, size = header["settings"], arrays["draws"].shape[2]
+    own = {"surrogate": ["regret"], "smc": ["max_episodes"]}
+    names = ["temperature", "prior_scale", "chains", "draws", "steps"]
+    names += own.get(old["method"], ["max_episodes", "thin", "value_baseline"])
+    result = {name: header[name] for name in ("warnings", "error", "held_back")}
+    result["learned"] = {
+        name: old[name] for name in ("temperature", "thin", "episodes") if name in old
+    }
+    counts = {"iteration": 0, "steps": header["steps"], "episodes": header["episodes"] or 0}
+    rng = checks.generator(old["seed"], checks.Stream.TRAINING, header["steps"])
+    header |= {name: old[name] for name in ("env", "env_options", "seed")}
+    header |= {"algorithm": old["method"], "result": result, "is_scaled": True, "path": None}
+    header["interrupted"] = "memory/points" in arrays
+    header["settings"] = {name: old["arguments"].get(name) for name in names}
+    header["position"] = counts | {"seconds": 0.0, "random_state": rng.bit_generator.state}
+    if old["method"] == "surrogate":
+        arrays |= {f"state/{key[7:]}": arrays.pop(key) for key in list(arrays) if "memory/" in key}
+        _rename(arrays, {"leads": "candidates", "clouds": "modes", "has_searched": "searches"})
+        arrays |= {k.replace("archive", "plan"): x[:0] for k, x in arrays.items() if "archive" in k}
+        arrays["state/lesson/particles/points"] = points = np.zeros((16, size))
+        arrays["state/lesson/particles/values"] = points[:, 0]
+    elif "memory/points" in arrays:  # an unfinished warm-up, which may lack some populations
+        begun = list(zip(arrays["memory/points"], arrays["memory/betas"], strict=True))
+        arrays["state/populations"] = np.array(old["chains"])
+        for i in range(old["chains"]):
+            fresh = rng.normal(0, old["prior_scale"], begun[0][0].shape), 0.0
+            points, beta = begun[i] if i < len(begun) else fresh
+            fields = {"points": points, "values": 0 * points[:, 0], "beta": np.array(beta)}
+            arrays |= {f"state/populations/{i}/{name}": x for name, x in fields.items()}
+
+
+def _rename(arrays: dict[str, np.ndarray], names: dict[str, str]) -> None:
+    for old, new in names.items():
+        if f"state/{old}" in arrays:
+            arrays[f"state/{new}"] = arrays.pop(f"state/{old}")
 
 
 def damaged(path: PathLike, cause: Exception) -> ValueError:
@@ -118,22 +175,17 @@ def damaged(path: PathLike, cause: Exception) -> ValueError:
 
 def describe_policy(policy: Policy) -> dict[str, Any]:
     """All that fixes a policy's behaviour but a rule's code, as JSON. Floats survive it exactly."""
-    net = policy.network
-    described = {
+    return policy.describe() | {
         "kind": policy.kind,
         "observation_space": spaces.describe(policy.observations.space),
         "action_space": spaces.describe(policy.actions.space),
         "parameters": policy.parameters.tolist(),
     }
-    if isinstance(policy, Rule):
-        return described | {"names": policy.names, "is_set": policy.is_trained}
-    gains = [net.input_gain, net.output_gain]
-    return described | {"hidden": net.hidden, "ranges": policy.ranges.tolist(), "gains": gains}
 
 
 def rule_arrays(policy: Policy, *points: np.ndarray) -> dict[str, np.ndarray]:
     """What a standardised rule makes of `points`, so that they can be read without its priors."""
-    if not isinstance(policy, Rule):
+    if not policy.has_priors:
         return {}
     size = policy.network.size
     landmarks = np.tile(np.arange(-3.0, 4)[:, None], size)  # to tell other priors by
@@ -169,19 +221,40 @@ def rebuild_policy(saved: dict[str, Any], arrays: dict[str, np.ndarray], rule: A
     return rebuilt.with_parameters(saved["parameters"]) if saved["is_set"] else rebuilt
 
 
-def pack(name: str, record: Any) -> dict[str, Any]:
-    """A named tuple's fields, as arrays called `name/field`. It may hold other named tuples."""
-    if not hasattr(record, "_fields"):
-        return {name: record}
-    parts = (pack(f"{name}/{field}", value) for field, value in record._asdict().items())
-    return {key: value for part in parts for key, value in part.items()}
+def pack(name: str, value: Any) -> dict[str, Any]:
+    """A value as arrays: a named tuple's fields as `name/field`, and a list's items as `name/0`.
+
+    A field is left out if it is None or empty, as it is by default.
+    """
+    if isinstance(value, list) and all(hasattr(item, "_fields") for item in value):
+        arrays, parts = {name: len(value)}, dict(enumerate(value))
+    elif hasattr(value, "_fields"):
+        arrays, parts = {}, value._asdict()
+        for field, default in value._field_defaults.items():
+            if _is_blank(default) and _is_blank(parts[field]):
+                del parts[field]
+    else:
+        return {name: value}
+    for key, part in parts.items():
+        arrays |= pack(f"{name}/{key}", part)
+    return arrays
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, dict | np.ndarray) and len(value) == 0)
 
 
 def unpack(name: str, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The named tuple of this `kind` that `pack` took apart."""
+    """The value of this `kind` that `pack` took apart."""
+    inner = next((each for each in get_args(kind) if hasattr(each, "_fields")), None)
+    if name in arrays and inner:
+        return [unpack(f"{name}/{i}", inner, arrays) for i in range(arrays[name])]
     if name in arrays:
         return arrays[name] if arrays[name].ndim else arrays[name].item()
-    if not hasattr(kind, "_fields"):
+    if not hasattr(kind := inner or kind, "_fields"):
         raise KeyError(name)
-    kinds = get_type_hints(kind)
-    return kind(*(unpack(f"{name}/{field}", kinds.get(field), arrays) for field in kind._fields))
+    kinds, fields = get_type_hints(kind), {}
+    within = {key: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+    for field in {key[len(name) + 1 :].partition("/")[0] for key in within} & {*kind._fields}:
+        fields[field] = unpack(f"{name}/{field}", kinds.get(field), within)
+    return kind(**fields)

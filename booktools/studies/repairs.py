@@ -24,7 +24,7 @@ class Unrepaired(rb.BayesianActorCritic):
     def advantages(
         self, state: LearnerState, net: Network, steps: int, rng: np.random.Generator
     ) -> np.ndarray:
-        batch = state.memory.latest(1)
+        batch = state.latest(1)
         if self.credit == "return":
             return np.repeat(batch.returns - batch.returns.mean(), batch.lengths)
         return advantages(rewards_to_go(batch.rewards, batch.lengths, 1.0), batch.lengths)
@@ -34,7 +34,7 @@ class Unrepaired(rb.BayesianActorCritic):
     ) -> LearnerState:
         if self.is_natural:
             return super().improved(state, net, advantages, rng)
-        batch = state.memory.latest(1)
+        batch = state.latest(1)
         steps = net, state.actor, batch.observations, batch.choices
         gradient = network.scores(*steps, advantages, batch.lengths)[0].sum(axis=0)
         metric = natural.ScoreRegression(network.layer_scores(*steps)[0], np.ones(len(advantages)))

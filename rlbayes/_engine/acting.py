@@ -78,7 +78,7 @@ def _take_largest(z: np.ndarray, choice: np.ndarray, top: np.ndarray, n: int) ->
 def _sample(
     z: np.ndarray, key: np.ndarray, channel: int, choice: np.ndarray, scratch: np.ndarray, n: int
 ) -> None:
-    """Invert the cumulative distribution, so that policies with the same luck choose alike."""
+    """Invert the cumulative distribution, so that policies with the same key choose alike."""
     if len(z) == 2:
         for i in range(n):
             odds = exp(z[1, i] - z[0, i])
@@ -153,8 +153,8 @@ def stepwise_actions(
         if job[0] != playing:
             playing, step = job[0], 0
             owner[0] = playing // keys.shape[1]
-        luck = keys[owner[0] % len(keys), playing % keys.shape[1]]
-        key[0] = step_key(luck, luck >> np.uint64(32), step)
+        episode = keys[owner[0] % len(keys), playing % keys.shape[1]]
+        key[0] = step_key(episode, episode >> np.uint64(32), step)
         step += 1
         for j in range(len(start)):
             row[0, j] -= start[j]

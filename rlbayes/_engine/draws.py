@@ -1,7 +1,7 @@
 """Whole random numbers for kernels.
 
 Each inverts its distribution function at one uniform number. So it uses up one channel, and
-episodes that share their luck get close results even where the distribution differs a little.
+episodes with the same key get close results even where the distribution differs a little.
 """
 
 import math

@@ -20,7 +20,7 @@ from rlbayes._engine.block import (
     transpose,
 )
 from rlbayes._engine.fastmath import clip, f32, i32, step_key, to_bits
-from rlbayes._engine.slots import Jobs, Slots, begin, cut_short, finish, move, new_slots
+from rlbayes._engine.slots import Jobs, Slots, begin, finish, move, new_slots, truncate
 from rlbayes._engine.trace import Log
 from rlbayes._jit import inline, jit
 from rlbayes.checks import MAX_STORED_NUMBERS
@@ -201,8 +201,12 @@ def _play(
             for i in range(n):
                 if not (dynamics.is_limited or b.terminated[i] or clock - slots.born[i] < horizon):
                     return Status.TOO_LONG, slots.job[i], horizon, log[0]
-            deadline = cut_short(slots, b.terminated, n, clock, horizon)
+            deadline = truncate(slots, b.terminated, n, jobs, clock, horizon)
         ending = finish(slots, b.terminated, n, jobs, clock, ended)
+        if is_traced:
+            for i in ended[:ending]:
+                for j in range(seen):
+                    jobs.last_rows[slots.job[i], j] = b.state[j, i]
 
 
 @jit
@@ -210,7 +214,7 @@ def simulate_online(
     step: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs, update: Any, learner: Any
 ) -> tuple[Status, int]:
     """Play one job, with a call of `update` after each step. Returns the status and the step."""
-    levels, luck = actors.net.levels, jobs.keys[0]
+    levels, key = actors.net.levels, jobs.keys[0]
     b, spare = new_block(1, jobs.starts.shape[1], len(actors.net.choices), dynamics.constants)
     transpose(jobs.starts, b.state, 1, len(b.state))
     rows, chosen = np.zeros((2, len(levels))), np.zeros((1, len(b.action)))
@@ -219,7 +223,7 @@ def simulate_online(
         return Status.BAD_OBSERVATION, jobs.lengths[0]
     while jobs.lengths[0] < dynamics.horizon and not b.terminated[0]:
         transpose(b.state, rows, len(levels), 1)
-        b.key[0] = step_key(luck, luck >> np.uint64(32), jobs.lengths[0])
+        b.key[0] = step_key(key, key >> np.uint64(32), jobs.lengths[0])
         choice = acting.choose_one(actors, owner, rows[:1], b.key)
         _step(step[0], dynamics.limits, choice, b, 1)
         jobs.lengths[0] += 1
@@ -232,7 +236,7 @@ def simulate_online(
         transpose(choice, chosen, len(choice), 1)
         if not update[0](learner, rows, chosen, np.float64(b.reward[0]), b.terminated[0]):
             return Status.DIVERGED, jobs.lengths[0]
-    row = last_row_used(spare)
+    jobs.terminated[0], row = b.terminated[0], last_row_used(spare)
     if row >= 0:
         return Status.OVERRUN, len(b.state) + row
     return Status.FINE if dynamics.is_limited or b.terminated[0] else Status.TOO_LONG, 0

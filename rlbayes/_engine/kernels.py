@@ -86,12 +86,21 @@ def _contents(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterat
     elif isinstance(value, ModuleType):
         parts = [vars(value).get(name) for name in names]
     else:
-        with suppress(
-            pickle.PicklingError, AttributeError, TypeError
-        ):  # Numba cannot use it either
+        # What cannot be pickled is of no use to Numba either.
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
             yield pickle.dumps(value)
     for part in parts:
         yield from _contents(part, seen, names)
+
+
+def _declared_signatures(helper: Any) -> list[Any] | None:
+    """Those in the helper's decorator. Numba then refuses to compile it for any others."""
+    with suppress(TypeError, numba.TypingError):
+        try:
+            helper.compile((numba.none,) * (helper.py_func.__code__.co_argcount + 1))
+        except RuntimeError:
+            return list(helper.nopython_signatures)
+    return None
 
 
 def _copy(function: Any, is_careful: bool, copies: dict[Any, Any]) -> Any:
@@ -111,11 +120,8 @@ def _copy(function: Any, is_careful: bool, copies: dict[Any, Any]) -> Any:
             if value not in copies:
                 options = {**value.targetoptions, "boundscheck": is_careful, "locals": value.locals}
                 copies[value] = value  # in case it calls itself
-                is_declared = not getattr(value, "_can_compile", True)
-                signatures = value.nopython_signatures if is_declared else None
-                copies[value] = numba.jit(signatures, **options)(
-                    _copy(value.py_func, is_careful, copies)
-                )
+                helper = _copy(value.py_func, is_careful, copies)
+                copies[value] = numba.jit(_declared_signatures(value), **options)(helper)
             value = copies[value]
         return value
 

@@ -1,6 +1,5 @@
 """Episodes side by side. A job is one actor's one episode, and a slot plays one job at a time."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +11,14 @@ from rlbayes._jit import inline, jit
 class Jobs(NamedTuple):
     """A stretch of a call's jobs, which are numbered actor by actor."""
 
-    keys: np.ndarray  # job j has key j % len(keys)
+    keys: np.ndarray  # the job that fills `returns[j]` has key j % len(keys)
     starts: np.ndarray  # the first state for each key
     episodes: int  # for each actor
     first: int  # the number of the job that fills `returns[0]`
     returns: np.ndarray
     lengths: np.ndarray
-
-    def split(self, parts: int) -> list["Jobs"]:
-        """Equal stretches, which fill the same arrays."""
-        ends = np.linspace(0, len(self.returns), parts + 1).astype(int).tolist()
-        return [
-            self._replace(first=a, returns=self.returns[a:b], lengths=self.lengths[a:b])
-            for a, b in itertools.pairwise(ends)
-        ]
+    terminated: np.ndarray  # True at first. The time limit makes it False.
+    last_rows: np.ndarray  # each job's last observation, if they are traced
 
 
 class Slots(NamedTuple):
@@ -51,7 +44,7 @@ def new_slots(count: int) -> Slots:
 def begin(slots: Slots, state: np.ndarray, i: np.uint64, jobs: Jobs, job: int, clock: int) -> None:
     """Start `job` in slot `i`."""
     number = np.uint32(jobs.first + job)  # short, unsigned numbers divide fastest
-    at = number % np.uint32(len(jobs.keys))
+    at = np.uint32(job) % np.uint32(len(jobs.keys))
     for row in range(len(state)):
         state[row, i] = jobs.starts[at, row]
     slots.job[i], slots.owner[i] = job, number // np.uint32(jobs.episodes)
@@ -90,11 +83,14 @@ def finish(
 
 
 @inline
-def cut_short(slots: Slots, terminated: np.ndarray, n: int, clock: int, horizon: int) -> int:
+def truncate(
+    slots: Slots, is_over: np.ndarray, n: int, jobs: Jobs, clock: int, horizon: int
+) -> int:
     """End the episodes that have reached the time limit. Returns when the next one can."""
     oldest = clock
     for slot in range(n):
-        terminated[slot] |= clock - slots.born[slot] >= horizon
-        if not terminated[slot]:
+        if clock - slots.born[slot] >= horizon:
+            jobs.terminated[slots.job[slot]], is_over[slot] = is_over[slot], True
+        elif not is_over[slot]:
             oldest = min(oldest, slots.born[slot])
     return oldest + horizon

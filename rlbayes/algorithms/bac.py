@@ -15,19 +15,19 @@ import numpy as np
 from pydantic import Field
 
 from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, settings
-from rlbayes.algorithms.memory import Memory
 from rlbayes.algorithms.search import Search
 from rlbayes.algorithms.standing import Standing
-from rlbayes.checks import Real, episode_keys
+from rlbayes.checks import Real, episode_keys, fits_in_memory
 from rlbayes.estimators import critic, natural
 from rlbayes.policies import network
 from rlbayes.policies.network import Network
 from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.simulator import Simulator
+from rlbayes.rollouts.simulator import Episodes, Simulator
 
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 LARGEST_BATCH = 8000  # steps, unless the setting `batch` asks for more
 CRITIC_BATCHES = 6
+MOST_STEPS, MOST_NUMBERS = 24_000, 10_000_000  # in the memory, unless one batch alone has more
 LARGEST_RATIO = 2.0  # of an old action's probability now to its probability then
 
 
@@ -46,7 +46,7 @@ class Signal(NamedTuple):
         return max(1 - self.noise / self.total, 0.1) if self.total else 1.0
 
 
-class Pace(NamedTuple):
+class StepSizes(NamedTuple):
     """The settings whose defaults depend on the kind of policy."""
 
     learning_rate: float
@@ -56,20 +56,34 @@ class Pace(NamedTuple):
 
 # In a network, other states soon correct a chance preference. In a table nothing does, and an
 # action that has been given up is never tried again. So a table is held closer to chance.
-TABLE = Pace(learning_rate=2, entropy_weight=0.04, shrink=True)
-CATEGORICAL = Pace(learning_rate=1.5, entropy_weight=0.001, shrink=False)
-GAUSSIAN = Pace(learning_rate=2, entropy_weight=0.005, shrink=False)
+TABLE = StepSizes(learning_rate=2, entropy_weight=0.04, shrink=True)
+CATEGORICAL = StepSizes(learning_rate=1.5, entropy_weight=0.001, shrink=False)
+GAUSSIAN = StepSizes(learning_rate=2, entropy_weight=0.005, shrink=False)
 
 
 class LearnerState(NamedTuple):
     parameters: np.ndarray  # the policy to hand back
     actor: np.ndarray  # the policy that plays and learns
-    memory: Memory
+    memory: Episodes  # the latest batches, oldest first
+    batches: np.ndarray  # how many episodes each has
     length: float  # of the latest episodes
     is_fixed_length: bool  # whether all episodes so far were equally long
     signal: Signal
     standing: Standing
     search: Search
+
+    def latest(self, batches: int) -> Episodes:
+        """The last so many batches."""
+        return self.memory.select(slice(-self.batches[-batches:].sum(), None))
+
+    def remembering(self, batch: Episodes) -> "LearnerState":
+        """With `batch` added to the memory, and as many earlier ones as there is room for."""
+        memory = Episodes.joined([self.memory, batch])
+        state = self._replace(memory=memory, batches=np.append(self.batches, len(batch.lengths)))
+        room, kept = min(MOST_STEPS, MOST_NUMBERS // batch.observations.shape[1]), CRITIC_BATCHES
+        while kept > 1 and memory.lengths[-state.batches[-kept:].sum() :].sum() > room:
+            kept -= 1
+        return state._replace(memory=state.latest(kept), batches=state.batches[-kept:])
 
 
 @settings
@@ -112,11 +126,16 @@ class BayesianActorCritic(Algorithm):
     averaging: Share = 0.25
     search: bool = True
 
+    def check(self, policy: Policy) -> None:
+        super().check(policy)
+        if policy.network.encoding != network.TABULAR:
+            fits_in_memory("The critic", self.batch * 3 * critic.FEATURES, "Use a smaller batch.")
+
     def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> LearnerState:
-        theta, memory = policy.parameters, Memory.empty(policy)
+        theta, memory = policy.parameters, (Episodes(), np.empty(0, np.int64))
         unknown = math.inf  # so that the first batch has two episodes
         return LearnerState(
-            theta, theta, memory, unknown, True, Signal(), Standing.at(theta), Search()
+            theta, theta, *memory, unknown, True, Signal(), Standing.at(theta), Search()
         )
 
     def step(
@@ -124,13 +143,11 @@ class BayesianActorCritic(Algorithm):
     ) -> tuple[LearnerState, Report]:
         pairs = max(round(self.batch_steps(state, simulator.steps) / state.length / 2), 1)
         played = simulator.run(policy, state.actor, episode_keys(rng, 2 * pairs), trace=True)
-        memory = state.memory.plus(Memory.of(policy, state.actor, played), CRITIC_BATCHES)
-        state = state._replace(
-            memory=memory,
-            length=float(played.lengths.mean()),
-            is_fixed_length=state.is_fixed_length and not np.ptp(memory.lengths),
-        )
-        if not memory.latest(self.reuse).is_flat:  # equal returns say nothing of where to go
+        state = state.remembering(played.reshaped(-1).under(policy, state.actor))
+        is_fixed_length = state.is_fixed_length and not np.ptp(state.memory.lengths)
+        state = state._replace(length=float(played.lengths.mean()), is_fixed_length=is_fixed_length)
+        recent = state.memory.returns[-state.batches[-self.reuse :].sum() :]
+        if np.ptp(recent) > 1e-12 * abs(recent).max():  # equal returns say nothing of where to go
             advantages = self.advantages(state, policy.network, simulator.steps, rng)
             state = self.improved(state, policy.network, advantages, rng)
 
@@ -183,7 +200,7 @@ class BayesianActorCritic(Algorithm):
         self, state: LearnerState, net: Network, advantages: np.ndarray, rng: np.random.Generator
     ) -> LearnerState:
         """The state after one step of the actor."""
-        theta, recent = state.actor, state.memory.latest(self.reuse)
+        theta, recent = state.actor, state.latest(self.reuse)
         advantages = advantages[-len(recent.rewards) :]
         advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
         layers, log_p = network.layer_scores(net, theta, recent.observations, recent.choices)
@@ -191,16 +208,16 @@ class BayesianActorCritic(Algorithm):
         regression = natural.ScoreRegression(layers, ratios)
         omega = regression.fit(advantages)
 
-        pace, size, signal = self.pace(net), regression.divergence(omega), state.signal
-        rate = pace.learning_rate
-        if pace.shrink:  # with random signs the advantages say nothing, so their fit is ω's noise
+        sizes, size, signal = self.step_sizes(net), regression.divergence(omega), state.signal
+        rate = sizes.learning_rate
+        if sizes.shrink:  # with random signs the advantages say nothing, so their fit is ω's noise
             noise = regression.fit(advantages * rng.choice([-1, 1], len(advantages)))
             signal = signal.after(size, regression.divergence(noise))
             rate *= signal.share
         rate = min(rate, math.sqrt(self.max_divergence / (size + 1e-300)))
 
         change = rate * omega
-        change += min(rate * pace.entropy_weight, 0.5) * natural.entropy_direction(net, theta)
+        change += min(rate * sizes.entropy_weight, 0.5) * natural.entropy_direction(net, theta)
         rows = recent.observations[:: max(len(ratios) // 2000, 1)].copy()
         for _ in range(10):  # the rate came from a quadratic model, which may be wrong
             if natural.divergence(net, theta, theta + change, rows) < 1.5 * self.max_divergence:
@@ -208,10 +225,12 @@ class BayesianActorCritic(Algorithm):
             change *= 0.6
         return state._replace(signal=signal)
 
-    def pace(self, net: Network) -> Pace:
+    def step_sizes(self, net: Network) -> StepSizes:
         """The defaults for this kind of policy, with those that the user has set."""
         discrete = TABLE if net.encoding == network.TABULAR else CATEGORICAL
-        given = {name: value for name in Pace._fields if (value := getattr(self, name)) is not None}
+        given = {
+            name: value for name in StepSizes._fields if (value := getattr(self, name)) is not None
+        }
         return (GAUSSIAN if net.is_gaussian else discrete)._replace(**given)
 
     def searched(

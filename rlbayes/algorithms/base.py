@@ -10,7 +10,6 @@ import pydantic
 
 from rlbayes.checks import MAX_PARAMETER_SIZE, Count, Positive, Share
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.simulator import Simulator
 
 __all__ = ["Algorithm", "Count", "Positive", "Report", "Share", "check_finite", "settings"]
@@ -34,7 +33,7 @@ def settings(cls: type[T]) -> type[T]:
 
 def check_finite(theta: np.ndarray) -> None:
     """Stop a run whose parameters have diverged."""
-    if not abs(theta).max() < MAX_PARAMETER_SIZE:
+    if not np.vdot(theta, theta) < MAX_PARAMETER_SIZE**2:
         raise FloatingPointError("The parameters diverged. Lower the learning rate.")
 
 
@@ -64,7 +63,7 @@ class Algorithm(abc.ABC):
 
     def check(self, policy: Policy) -> None:
         """Raise ValueError if the method cannot train this policy."""
-        if self.needs_scores and isinstance(policy, Rule):
+        if self.needs_scores and not policy.has_scores:
             raise ValueError(
                 f"{self.name} needs the probability of each action and its score, which a rule "
                 'does not have. Use "smc", "mh" or sample_posterior.'

@@ -1,23 +1,12 @@
 """The MCMC paper's way to gather data: fill a buffer with fresh steps, and pick a batch of them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from rlbayes.checks import episode_keys
 from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.simulator import Simulator
-
-
-class Buffer(NamedTuple):
-    """Steps, one episode after another."""
-
-    observations: np.ndarray
-    choices: np.ndarray
-    rewards: np.ndarray
-    lengths: np.ndarray
-    returns: np.ndarray  # of whole episodes, even one that the buffer cuts short
+from rlbayes.rollouts.simulator import Episodes, Simulator
 
 
 def check_sizes(buffer: int | None, batch: int | None) -> None:
@@ -33,26 +22,26 @@ def fill(
     rng: np.random.Generator,
     episodes: int,
     steps: int | None = None,
-) -> Buffer:
+) -> Episodes:
     """Simulate `episodes` episodes or, given `steps`, exactly that many steps' worth.
 
     As in the authors' code, the episode that overflows the buffer is cut there. The steps beyond
-    the cut still count as taken.
+    the cut still count as taken, and its return is that of the whole episode.
     """
 
-    def play(count: int) -> Buffer:
-        new = simulator.run(policy, theta, episode_keys(rng, count), trace=True)
-        return Buffer(new.observations, new.actions, new.rewards, new.lengths[0], new.returns[0])
+    def play(count: int) -> Episodes:
+        return simulator.run(policy, theta, episode_keys(rng, count), trace=True).reshaped(-1)
 
     if steps is None:
         return play(episodes)
     whole = play(math.ceil(steps / (simulator.horizon or steps)))
     while (filled := len(whole.rewards)) < steps:
         more = play(math.ceil((steps - filled) * len(whole.lengths) / filled))
-        whole = Buffer(*map(np.concatenate, zip(whole, more, strict=True)))
+        whole = Episodes.joined([whole, more])
+    whole = whole.select(whole.lengths.cumsum() - whole.lengths < steps)
     lengths = np.diff(np.minimum(whole.lengths.cumsum(), steps), prepend=0)
-    trace = whole.observations[:steps], whole.choices[:steps], whole.rewards[:steps]
-    return Buffer(*trace, lengths[lengths > 0], whole.returns[lengths > 0])
+    trace = {name: getattr(whole, name)[:steps] for name in ("observations", "choices", "rewards")}
+    return Episodes(whole.returns, lengths, **trace)
 
 
 def pick(steps: int, batch: int | None, rng: np.random.Generator) -> np.ndarray | slice:

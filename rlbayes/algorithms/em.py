@@ -17,7 +17,7 @@ from rlbayes.estimators.entropy import bonus_gradient, entropy_gradient
 from rlbayes.estimators.quadrature import Kernel, PriorMean, bayesian_gradient, monte_carlo_gradient
 from rlbayes.policies.network import Network
 from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.simulator import Simulator
+from rlbayes.rollouts.simulator import Episodes, Simulator
 
 MAX_FISHER_PARAMETERS = 4096
 Fisher = Literal["states", "steps", "trajectories"]
@@ -52,9 +52,7 @@ class _RepositoryMethod(Algorithm):
     normalize: bool = True
 
     def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> EMState:
-        return EMState(
-            policy.parameters, Repository.empty(policy.network), GradientScale(), GradientScale()
-        )
+        return EMState(policy.parameters, Repository(), GradientScale(), GradientScale())
 
     def ascend(
         self, theta: np.ndarray, rate: float, gradient: np.ndarray, scale: GradientScale
@@ -210,7 +208,7 @@ def _entropy_gradient(
     if method.entropy_step == "reward":
         return _turned(gradient, monte_carlo_gradient(scores, stored.values(method.normalize)))
     if method.entropy_step == "bonus":
-        return _turned(gradient, bonus_gradient(net, theta, stored.observations))
+        return _turned(gradient, bonus_gradient(net, theta, stored.episodes.observations))
     return gradient
 
 
@@ -228,7 +226,7 @@ def _scores_and_fisher(
     elif estimate == "steps":
         matrix = fisher.from_steps(net, theta, steps, len(scores))
     else:
-        matrix = fisher.from_states(net, theta, stored.observations, len(scores))
+        matrix = fisher.from_states(net, theta, stored.episodes.observations, len(scores))
     used = np.flatnonzero(matrix.diagonal() > 1e-100)  # below that, ω would overflow
     return scores, log_pr, used, matrix.take(used, 0).take(used, 1)
 
@@ -243,6 +241,6 @@ def _check_size(name: str, net: Network) -> None:
         )
 
 
-def _report(episode: buffer.Buffer, stored: Repository) -> Report:
-    mean = float(stored.returns.sum()) / len(stored.returns)
+def _report(episode: Episodes, stored: Repository) -> Report:
+    mean = float(stored.episodes.returns.sum()) / len(stored.episodes.returns)
     return {"mean_return": float(episode.returns[0]), "repository_return": mean}

@@ -11,7 +11,6 @@ from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, s
 from rlbayes.checks import episode_keys
 from rlbayes.estimators.returns import rewards_to_go
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.simulator import Simulator
 
 FEWEST_EPISODES, MOST_EPISODES = 16, 4096
@@ -25,7 +24,7 @@ class ChainState(NamedTuple):
     episodes: float  # behind each estimate
 
 
-class Estimate(NamedTuple):
+class Measurement(NamedTuple):
     reward: float  # r̂
     mean_return: float
 
@@ -58,7 +57,7 @@ class MetropolisHastings(Algorithm):
         cooling: ε, the factor on T at each iteration. With 1, T stays fixed.
         prior_scale: φ = N(0, prior_scale² I). None is flat, as in the authors' code, or a rule's
             own priors.
-        episodes: Episodes behind each estimate. None starts with 16 and, on shared random numbers,
+        episodes: Episodes behind each estimate. None starts with 16 and, on common random numbers,
             takes more while noise hides the differences between policies.
         estimate: The current θ keeps its "stored" estimate, or gets a "fresh" one at each
             iteration, or one on random numbers "shared" with the proposal.
@@ -112,7 +111,7 @@ class MetropolisHastings(Algorithm):
         if gain > 0 and self.rule == "printed":
             accepted = True
         else:
-            scale = self.prior_scale or (1.0 if isinstance(policy, Rule) else None)
+            scale = self.prior_scale or (1.0 if policy.has_priors else None)
             prior = log_prior_ratio(proposal, theta, scale)
             accepted = log_acceptance(gain, temperature, prior) >= log_p  # α ≥ p
         if accepted:
@@ -136,34 +135,34 @@ class MetropolisHastings(Algorithm):
         simulator: Simulator,
         policy: Policy,
         rng: np.random.Generator,
-    ) -> tuple[Estimate, Estimate, float]:
+    ) -> tuple[Measurement, Measurement, float]:
         """r̂ and r̂', as `estimate` says to get them, and the episodes to use next time."""
         if self.estimate == "shared":
             keys = episode_keys(rng, round(state.episodes))
             both = simulator.run(policy, np.array([state.parameters, proposal]), keys).returns
             old, new = both.mean(axis=1).tolist()
             episodes = self.episodes or _adapted(state.episodes, both[1] - both[0])
-            return Estimate(old, old), Estimate(new, new), episodes
+            return Measurement(old, old), Measurement(new, new), episodes
         if self.estimate == "fresh":
             current, _ = self._measure(state.parameters, simulator, policy, rng)
         else:
-            current = Estimate(state.reward, state.mean_return)
+            current = Measurement(state.reward, state.mean_return)
         proposed, _ = self._measure(proposal, simulator, policy, rng)
         return current, proposed, state.episodes
 
     def _measure(
         self, theta: np.ndarray, simulator: Simulator, policy: Policy, rng: np.random.Generator
-    ) -> tuple[Estimate, np.ndarray]:
+    ) -> tuple[Measurement, np.ndarray]:
         """An estimate from new episodes, and their returns."""
         episodes = self.episodes or FEWEST_EPISODES
         if self.buffer is None:
             returns = simulator.run(policy, theta, episode_keys(rng, episodes)).returns
             mean = float(returns.sum()) / episodes
-            return Estimate(mean, mean), returns
+            return Measurement(mean, mean), returns
         steps = buffer.fill(simulator, policy, theta, rng, episodes, self.buffer)
         ahead = rewards_to_go(steps.rewards, steps.lengths, 1.0)
         batch = ahead[buffer.pick(len(ahead), self.batch, rng)]
-        return Estimate(float(batch.mean()), float(steps.returns.mean())), steps.returns
+        return Measurement(float(batch.mean()), float(steps.returns.mean())), steps.returns
 
     def search_space(self) -> dict[str, tuple[float, float]]:
         return {"proposal_scale": (0.01, 10.0), "cooling": (0.9, 1.0)}

@@ -13,7 +13,7 @@ from rlbayes.checks import Real
 from rlbayes.estimators import importance
 from rlbayes.policies.network import log_probabilities
 from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.simulator import Simulator
+from rlbayes.rollouts.simulator import Episodes, Simulator
 
 
 class OffPolicyState(NamedTuple):
@@ -23,11 +23,7 @@ class OffPolicyState(NamedTuple):
     temperature: float
     scale: float
     age: int  # iterations since the episodes were collected
-    observations: np.ndarray
-    choices: np.ndarray
-    rewards: np.ndarray
-    lengths: np.ndarray
-    log_behaviour: np.ndarray
+    stored: Episodes
 
 
 @settings
@@ -75,14 +71,15 @@ class OffPolicyMetropolisHastings(Algorithm):
     ) -> tuple[OffPolicyState, Report]:
         is_stale = state.effective < self.refresh_below or state.age >= self.reuse
         if is_stale:
-            episodes = self.episodes or max(64, round(3000 / state.lengths.mean()))
+            episodes = self.episodes or max(64, round(3000 / state.stored.lengths.mean()))
             steps = buffer.fill(simulator, policy, state.parameters, rng, episodes)
             state = _stored(policy, state.parameters, steps, state.temperature, state.scale)
 
         theta, temperature, scale = state.parameters, state.temperature, state.scale
         proposal = theta + scale * rng.standard_normal(len(theta))
-        log_p = log_probabilities(policy.network, proposal, state.observations, state.choices)
-        data = log_p - state.log_behaviour, state.rewards, state.lengths
+        stored = state.stored
+        log_p = log_probabilities(policy.network, proposal, stored.observations, stored.choices)
+        data = log_p - stored.log_probabilities, stored.rewards, stored.lengths
         reward, effective = importance.per_decision(*data)
         if self.weights == "printed":
             reward = importance.as_printed(*data)
@@ -105,10 +102,8 @@ class OffPolicyMetropolisHastings(Algorithm):
 
 
 def _stored(
-    policy: Policy, theta: np.ndarray, steps: buffer.Buffer, temperature: float, scale: float
+    policy: Policy, theta: np.ndarray, steps: Episodes, temperature: float, scale: float
 ) -> OffPolicyState:
     """The state just after `steps` were collected under `theta`."""
-    log_behaviour = log_probabilities(policy.network, theta, steps.observations, steps.choices)
     reward = float(steps.returns.mean())
-    data = steps.observations, steps.choices, steps.rewards, steps.lengths, log_behaviour
-    return OffPolicyState(theta, reward, 1.0, temperature, scale, 0, *data)
+    return OffPolicyState(theta, reward, 1.0, temperature, scale, 0, steps.under(policy, theta))

@@ -19,6 +19,16 @@ class GradientState(NamedTuple):
     updates: int
 
 
+def adam(
+    gradient: np.ndarray, momentum: np.ndarray, power: np.ndarray, updates: int, rate: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Adam's direction at update 1, 2, ..., and its two running means. `rate` is 1 − β₂."""
+    momentum = 0.9 * momentum + 0.1 * gradient
+    power = (1 - rate) * power + rate * gradient**2
+    size = np.sqrt(power / (1 - (1 - rate) ** updates))
+    return momentum / (1 - 0.9**updates) / (size + 1e-8 * size.max() + 1e-300), momentum, power
+
+
 @settings
 class Reinforce(Algorithm):
     """`"reinforce"`: the policy gradient of Williams (1992).
@@ -74,10 +84,7 @@ class Reinforce(Algorithm):
             # With equal returns, the baseline leaves only rounding, which Adam would inflate.
             if abs(weights).max() <= 1e-12 * abs(ahead).max():
                 direction = np.zeros_like(direction)
-            momentum = 0.9 * momentum + 0.1 * direction
-            power = 0.999 * power + 0.001 * direction**2
-            size = np.sqrt(power / (1 - 0.999**updates))
-            direction = momentum / (1 - 0.9**updates) / (size + 1e-8 * size.max() + 1e-300)
+            direction, momentum, power = adam(direction, momentum, power, updates, 0.001)
 
         report = {"mean_return": float(steps.returns.sum()) / len(steps.returns)}
         if self.buffer:

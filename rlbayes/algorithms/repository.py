@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlbayes.algorithms.buffer import Buffer
 from rlbayes.policies import network
 from rlbayes.policies.network import Network
+from rlbayes.rollouts.simulator import Episodes
 
 Keep = Literal["best", "latest"]
 
@@ -18,46 +18,32 @@ class Scored(NamedTuple):
 
 
 class Repository(NamedTuple):
-    """Trajectories, one after another."""
+    """Trajectories, and the lowest return that was seen, whether it was kept or not."""
 
-    observations: np.ndarray
-    choices: np.ndarray
-    lengths: np.ndarray
-    returns: np.ndarray
-    lowest: float  # the lowest return seen, whether it was kept or not
+    episodes: Episodes = Episodes()
+    lowest: float = np.inf
 
-    @classmethod
-    def empty(cls, net: Network) -> "Repository":
-        observations, choices = np.empty((0, len(net.levels))), np.empty((0, len(net.choices)))
-        return cls(observations, choices, np.empty(0, np.int64), np.empty(0), np.inf)
-
-    def updated(self, episode: Buffer, size: int, keep: Keep) -> "Repository":
+    def updated(self, episode: Episodes, size: int, keep: Keep) -> "Repository":
         """Lines 5 and 6 of Algorithm 1: once there are `size`, a better one replaces the worst."""
-        earned = float(episode.returns[0])
+        stored, earned = self.episodes, float(episode.returns[0])
         lowest = min(self.lowest, earned)
-        stays = np.ones(len(self.returns), bool)
-        if len(stays) == size:
-            if keep == "best" and earned <= self.returns.min():
-                return self._replace(lowest=lowest)
-            stays[self.returns.argmin() if keep == "best" else 0] = False
-        steps = stays.repeat(self.lengths)
-        return Repository(
-            np.concatenate([self.observations[steps], episode.observations]),
-            np.concatenate([self.choices[steps], episode.choices]),
-            np.concatenate([self.lengths[stays], episode.lengths]),
-            np.concatenate([self.returns[stays], episode.returns]),
-            lowest,
-        )
+        if len(stored.returns) == size:
+            if keep == "best" and earned <= stored.returns.min():
+                return Repository(stored, lowest)
+            leaving = stored.returns.argmin() if keep == "best" else 0
+            stored = stored.select(np.arange(size) != leaving)
+        return Repository(Episodes.joined([stored, episode]), lowest)
 
     def values(self, normalize: bool) -> np.ndarray:
         """Y: the returns or, normalised, their places from the lowest seen to the highest kept."""
         if not normalize:
-            return self.returns
-        above = self.returns - self.lowest
+            return self.episodes.returns
+        above = self.episodes.returns - self.lowest
         return above / (above.max() or 1)
 
     def scores(self, net: Network, theta: np.ndarray) -> Scored:
         """The trajectories as the policy θ sees them."""
-        steps, log_p = network.steps(net, theta, self.observations, self.choices)
-        log_pr = np.add.reduceat(log_p, self.lengths.cumsum() - self.lengths)
-        return Scored(network.backward(net, theta, *steps, self.lengths), log_pr, steps)
+        stored, lengths = self.episodes, self.episodes.lengths
+        steps, log_p = network.steps(net, theta, stored.observations, stored.choices)
+        log_pr = np.add.reduceat(log_p, lengths.cumsum() - lengths)
+        return Scored(network.backward(net, theta, *steps, lengths), log_pr, steps)

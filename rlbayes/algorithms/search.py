@@ -1,8 +1,9 @@
-"""Looking through the prior for a better start, when a gradient leads nowhere.
+"""The search for a sparse reward: play many policies from a wide prior, and confirm the best.
 
 Random actions rarely meet a sparse reward, since they undo each other. A policy drawn from a wide
-prior acts the same way for a whole episode, and goes much further. But such a start is a trap on a
-task that a gradient can solve, so the search runs only while learning is stalled.
+prior acts the same way for a whole episode, and goes much further. The samplers search for modes in
+this way. For "bac" such a start is a trap on a task that a gradient can solve, so `Search` runs it
+only while learning is stalled.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,33 @@ WHILE_FLAT, WHILE_STALLED = 2.0, 0.25  # draws for each episode of learning
 MOST_DRAWS = 128  # while stalled, which is also how a solved task looks
 PATIENCE = 15  # iterations before a run can count as stalled
 CONFIRMATIONS = 4  # episodes
+
+
+class Finalists(NamedTuple):
+    """The policies that did best in one episode each, with the best of them first."""
+
+    points: np.ndarray
+    keys: np.ndarray  # of those episodes
+    returns: np.ndarray  # their means over further episodes
+
+
+def random_search(
+    simulator: Simulator,
+    policy: Policy,
+    points: np.ndarray,
+    rng: np.random.Generator,
+    most: int,
+    to_beat: float | None = None,
+) -> Finalists | None:
+    """Play each point once, and again if it beats `to_beat` or, without that, some other point."""
+    keys = episode_keys(rng, 1, len(points))
+    returns = simulator.run(policy, points, keys).returns[:, 0]
+    best = np.argsort(-returns, kind="stable")[:most]
+    best = best[returns[best] > (returns.min() if to_beat is None else to_beat)]
+    if not len(best):
+        return None
+    again = simulator.run(policy, points[best], episode_keys(rng, CONFIRMATIONS)).returns
+    return Finalists(points[best], keys[best], again.mean(axis=1))
 
 
 class Search(NamedTuple):
@@ -65,11 +93,8 @@ class Search(NamedTuple):
         scales = np.ones(net.size)
         scales[net.output_start :], scales[net.spread_start :] = OUTPUT_SCALE, 0
         draws = scales * rng.normal(size=(count, net.size))
-        returns = simulator.run(policy, draws, episode_keys(rng, 1, count)).returns[:, 0]
-        if returns.max() <= max(recent.max(), best_mean):
+        found = random_search(simulator, policy, draws, rng, 1, max(recent.max(), best_mean))
+        if found is None or found.returns[0] <= best_mean + recent.std():
             return spent, None
-        winner = draws[returns.argmax()]
-        again = simulator.run(policy, winner, episode_keys(rng, CONFIRMATIONS)).returns.mean()
-        if again <= best_mean + recent.std():
-            return spent, None
-        return spent._replace(is_flat=False, is_stalled=False, marked_at=simulator.steps), winner
+        spent = spent._replace(is_flat=False, is_stalled=False, marked_at=simulator.steps)
+        return spent, found.points[0]

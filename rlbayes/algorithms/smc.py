@@ -7,10 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from rlbayes import checks
+from rlbayes._jit import jit
 from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, settings
-from rlbayes.algorithms.particles import crank_nicolson, inverse_temperature, resample
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.simulator import Simulator
 
 LEADERS = 2
@@ -27,17 +26,50 @@ class PopulationState(NamedTuple):
     shortfall: float  # by how much `mean` has lately earned less than the leading particles
 
 
+@jit
+def inverse_temperature(values: np.ndarray, keep: float) -> float:
+    """The β at which weights exp(β · value) leave the share `keep` of the effective sample size.
+
+    If more than that share tie for the best value, it is a β so large that only they survive.
+    """
+    gaps = values - values.max()
+    span = -gaps.min()
+    if span <= 1e-12 * np.abs(values).max():
+        return 0.0
+    low, high = -8.0, 20.0  # the logarithm of β × span
+    for _ in range(20):
+        middle = (low + high) / 2
+        weights = np.exp(np.exp(middle) / span * gaps)
+        if weights.sum() ** 2 > keep * len(values) * (weights**2).sum():
+            low = middle
+        else:
+            high = middle
+    return np.exp(low) / span
+
+
+def resample(log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: the survivors' indices, in order, so that relatives are neighbours."""
+    running = np.exp(log_weights - log_weights.max()).cumsum()
+    teeth = (rng.random() + np.arange(len(running))) / len(running)
+    return np.searchsorted(running[:-1], teeth * running[-1], side="right")
+
+
+def crank_nicolson(offsets: np.ndarray, step: float, noise: np.ndarray) -> np.ndarray:
+    """Move `offsets` part of the way to `noise`. This preserves the normal law of `noise`."""
+    return math.sqrt(1 - step**2) * offsets + step * noise
+
+
 def _winner(fresh: np.ndarray, shortfall: float) -> int:
     """The best finalist, from a row of returns for each. The first is the survivors' running mean.
 
     The luckiest particle is rarely the best, and the mean has their noise averaged out, so only a
     clear win over it counts. But the mean of good policies can be a poor one, and then it is out.
     """
-    leads = fresh - fresh[0]
+    gains = fresh - fresh[0]
     if shortfall > 0:
-        return 1 + int(leads[1:].mean(axis=1).argmax())
-    is_clear = leads.mean(axis=1) > 3 * leads.std(axis=1) / math.sqrt(leads.shape[1])
-    return int(np.argmax(is_clear * leads.mean(axis=1)))
+        return 1 + int(gains[1:].mean(axis=1).argmax())
+    is_clear = gains.mean(axis=1) > 3 * gains.std(axis=1) / math.sqrt(gains.shape[1])
+    return int(np.argmax(is_clear * gains.mean(axis=1)))
 
 
 @settings
@@ -82,22 +114,23 @@ class SMC(Algorithm):
     def check(self, policy: Policy) -> None:
         size = self.particles * len(policy.parameters)
         checks.fits_in_memory("The population", 4 * size, "Use fewer particles.")
+        checks.episodes_in_a_call(self.particles, int(self.growth * self.episodes))
 
-    def spread(self, policy: Policy) -> np.ndarray:
+    def prior_sds(self, policy: Policy) -> np.ndarray:
         """The prior's standard deviation for each parameter."""
-        net, spread = policy.network, np.full(len(policy.parameters), self.prior_scale)
-        if isinstance(policy, Rule):
-            return RULE_FACTOR * spread
+        net, sds = policy.network, np.full(len(policy.parameters), self.prior_scale)
+        if policy.has_priors:
+            return RULE_FACTOR * sds
         if self.scale_layers and net.hidden:
-            spread[: net.output_start] *= HIDDEN_FACTOR
-            spread[net.output_start :] *= 1 if net.is_gaussian else LOGIT_FACTOR
-        return spread
+            sds[: net.output_start] *= HIDDEN_FACTOR
+            sds[net.output_start :] *= 1 if net.is_gaussian else LOGIT_FACTOR
+        return sds
 
     def start(
         self, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> PopulationState:
         center = policy.parameters
-        particles = rng.normal(center, self.spread(policy), (self.particles, len(center)))
+        particles = rng.normal(center, self.prior_sds(policy), (self.particles, len(center)))
         return PopulationState(center, particles, center, center, 0, 0.0)
 
     def step(
@@ -120,7 +153,7 @@ class SMC(Algorithm):
         winner = _winner(fresh, shortfall)
 
         size = self.last_step + (self.first_step - self.last_step) * shrunk
-        noise = self.spread(policy) * rng.standard_normal(particles.shape)
+        noise = self.prior_sds(policy) * rng.standard_normal(particles.shape)
         moved = center + crank_nicolson(survivors - center, size, noise)
 
         report = {"mean_return": float(returns.mean()), "best_return": float(fresh[winner].mean())}

@@ -19,13 +19,13 @@ class Score(NamedTuple):
     def error(self, variance: float) -> float:
         return math.sqrt(variance / self.episodes)
 
-    def surely(self, variance: float) -> float:
+    def lower_bound(self, variance: float) -> float:
         """What the true mean is likely to be at least."""
         return self.mean - 2 * self.error(variance)
 
 
 class Standing(NamedTuple):
-    """Running averages of the iterates and of their returns, and where those were at their best.
+    """The iterate average with its recent returns, and the best checkpoint of that average.
 
     Each iterate carries the noise of its last few batches, and their average carries less.
     """
@@ -34,7 +34,7 @@ class Standing(NamedTuple):
     score: Score
     best: np.ndarray
     best_score: Score
-    variance: float  # of one return, over many batches, since a few episodes may agree by luck
+    variance: float  # of one return, over many batches, since a few episodes may agree by chance
     episodes: int
     updates: int
 
@@ -47,12 +47,9 @@ class Standing(NamedTuple):
         episodes = self.episodes + len(returns)
         share = len(returns) / episodes
         variance = self.variance + max(share, 0.1) * (float(returns.var(ddof=1)) - self.variance)
-        score, best, best_score = (
-            self.score.after(returns, max(share, rate)),
-            self.best,
-            self.best_score,
-        )
-        if score.surely(variance) >= best_score.surely(variance):
+        score = self.score.after(returns, max(share, rate))
+        best, best_score = self.best, self.best_score
+        if score.lower_bound(variance) >= best_score.lower_bound(variance):
             best, best_score = self.average, score
         average = self.average + rate * (theta - self.average)
         return Standing(average, score, best, best_score, variance, episodes, self.updates + 1)

@@ -15,7 +15,7 @@ from rlbayes.estimators.returns import ages, rewards_to_go
 from rlbayes.policies import network
 from rlbayes.policies.network import Network
 
-WAVES = 256
+FEATURES = 256  # random Fourier features
 FREQUENCIES = 0.6, 3.0  # the range of the kernel's inverse widths, in standard deviations
 MOST_TRENDS = 128  # inputs that also get a linear and a quadratic term
 RIDGE, TABLE_RIDGE = 1e-4, 1.0  # the prior's precision: for each step, and for each state
@@ -24,7 +24,7 @@ RIDGE, TABLE_RIDGE = 1e-4, 1.0  # the prior's precision: for each step, and for 
 def features(
     net: Network, rows: np.ndarray, lengths: np.ndarray, discount: float, rng: np.random.Generator
 ) -> Any:
-    """A row for each step. The waves are new at each call, so that their errors average out."""
+    """A row for each step. They are drawn anew at each call, so that their errors average out."""
     from scipy import sparse  # slow to import
 
     clock = _clock(lengths, discount)
@@ -34,17 +34,19 @@ def features(
         table = sparse.csr_array((np.ones(len(rows)), states, np.arange(len(rows) + 1)))
         return sparse.hstack([table, table * elapsed / 2, clock], format="csr")
 
-    checks.fits_in_memory("The critic", len(rows) * 3 * WAVES, "Use shorter episodes or batches.")
-    center, spread = rows.mean(axis=0), rows.std(axis=0) + 1e-6 * net.scale
-    standard = network.build(network.DENSE, 0, net.levels, center, spread, net.choices)
+    checks.fits_in_memory(
+        "The critic", len(rows) * 3 * FEATURES, "Use shorter episodes or batches."
+    )
+    center, sd = rows.mean(axis=0), rows.std(axis=0) + 1e-6 * net.scale
+    standard = network.build(network.DENSE, 0, net.levels, center, sd, net.choices)
     index, value = network.features(standard, rows)
     inputs = network.as_matrix(standard, index, value.clip(-5, 5).astype(np.float32))[:, :-1]
     low, high = np.log(FREQUENCIES)
-    sizes = np.exp(rng.uniform(low, high, WAVES)) / np.sqrt(len(net.levels))
-    directions = (rng.normal(size=(inputs.shape[1] + 1, WAVES)) * sizes).astype(np.float32)
+    sizes = np.exp(rng.uniform(low, high, FEATURES)) / np.sqrt(len(net.levels))
+    directions = (rng.normal(size=(inputs.shape[1] + 1, FEATURES)) * sizes).astype(np.float32)
     angles = inputs @ directions[:-1]
     angles += (elapsed - 0.5).astype(np.float32) * directions[-1]
-    angles += rng.uniform(0, 2 * np.pi, WAVES).astype(np.float32)
+    angles += rng.uniform(0, 2 * np.pi, FEATURES).astype(np.float32)
     trends = inputs[:, rng.permutation(inputs.shape[1])[:MOST_TRENDS]]
     trends = trends.toarray() if sparse.issparse(trends) else trends
     parts = np.cos(angles, out=angles), trends, trends**2 / 2, 5 * clock
@@ -59,8 +61,8 @@ def _clock(lengths: np.ndarray, discount: float) -> np.ndarray:
     """
     age, longest = ages(lengths), lengths.max()
     left, cut = longest - age, np.count_nonzero(lengths == longest)
-    nearness = discount**left, np.exp(-left / 20), np.exp(-left / 4)
-    clock = np.column_stack([np.ones(len(age)), age / longest, *nearness])
+    near_limit = discount**left, np.exp(-left / 20), np.exp(-left / 4)
+    clock = np.column_stack([np.ones(len(age)), age / longest, *near_limit])
     if cut < 2 or 5 * cut * longest < len(age):
         clock[:, 1:] = 0
     return clock

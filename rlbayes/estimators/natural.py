@@ -11,7 +11,7 @@ from rlbayes.policies import network
 from rlbayes.policies.network import Network
 
 # The prior on ω is worth this many steps with a unit score, and this share of the data. It keeps a
-# weight that few steps bear on from following their luck.
+# weight that few steps bear on from following their noise.
 PRIOR_STEPS, PRIOR_SHARE = 10.0, 0.05
 ITERATIONS = 20  # of conjugate gradients
 

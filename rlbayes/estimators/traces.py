@@ -6,7 +6,6 @@ from rlbayes import checks
 from rlbayes.estimators import fisher
 from rlbayes.policies import network
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import Rule
 from rlbayes.policies.spaces import first_invalid
 from rlbayes.rollouts.simulator import Episodes
 
@@ -49,9 +48,9 @@ def fisher_matrix(policy: Policy, episodes: Episodes) -> np.ndarray:
 
 
 def _steps(policy: Policy, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(policy, Policy) or isinstance(policy, Rule):
+    if not isinstance(policy, Policy) or not policy.has_scores:
         raise TypeError(f"Only a network with one parameter vector has a score. Got {policy!r}.")
-    if not isinstance(episodes, Episodes) or not len(episodes.choices):
+    if not isinstance(episodes, Episodes) or not len(episodes.log_probabilities):
         raise ValueError(
             "A score needs every step, with its action drawn at random. Get the episodes from "
             "evaluate(policy, env, trace=True), without deterministic=True."

@@ -45,7 +45,7 @@ class ValueBaseline(NamedTuple):
         critic, lengths = critic_network(net), episodes.lengths.ravel()
         index, value = network.features(critic, episodes.observations)
         late = (ages(lengths) / lengths.max())[:, None]
-        column = index * 2 * net.outputs + episodes.actions.astype(int)
+        column = index * 2 * net.outputs + episodes.choices.astype(int)
         columns = np.hstack([column, column + net.outputs])
         values = np.hstack([value * (1 - late), value * late])
         starts = np.arange(0, values.size + 1, values.shape[1])
@@ -66,7 +66,7 @@ class ValueBaseline(NamedTuple):
         owner = np.arange(len(parameters)).repeat(episodes.lengths.sum(axis=1))
         z = network.outputs(net, parameters, owner, rows)
         v = (network.softmax(net, z) * q).sum(axis=1)
-        taken = q[np.arange(len(q)), episodes.actions[:, 0].astype(int)]
+        taken = q[np.arange(len(q)), episodes.choices[:, 0].astype(int)]
         # Regrouped by step, the sum is Σₜ λᵗ (rₜ − Qₜ) + λ^max(t − 1, 0) Vₜ.
         terms = self.decay**age * (episodes.rewards - taken)
         terms += self.decay ** np.maximum(age - 1, 0) * v

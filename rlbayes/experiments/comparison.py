@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from rlbayes import checks, jobs, storage
@@ -13,9 +14,8 @@ from rlbayes.experiments.study import MAX_SEEDS, Outcome, Study
 from rlbayes.policies.policy import Policy
 from rlbayes.policies.rule import Outsider
 from rlbayes.rollouts.fitting import acting_policy
-from rlbayes.rollouts.remote import count_workers
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.rollouts.workers import Workers
+from rlbayes.rollouts.workers import Disagreement, Workers, count_workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,12 +91,25 @@ def compare(
             # The algorithms take turns, so that an environment that drifts favours none of them.
             pending = sorted((pair for pair in pairs if pair not in done), key=lambda pair: pair[1])
             calls = [(labelled[label], seed, bool(files)) for label, seed in pending]
-            outcomes = Workers(source, simulator, count, study.probe).map(study.train, calls)
-            for pair, outcome in zip(pending, outcomes, strict=True):
-                done[pair] = outcome._replace(journal=None)
-                if files and outcome.journal:
-                    files.save(outcome.journal)
-                bar.update()
+
+            def train_all() -> None:
+                with closing(study.outcomes(simulator, workers, calls)) as outcomes:
+                    for pair, outcome in zip(pending, outcomes, strict=True):
+                        done[pair] = outcome._replace(journal=None, evidence=None)
+                        if files and outcome.journal:
+                            files.save(outcome.journal)
+                        bar.update(len(done) - bar.n)
+
+            with Workers(
+                source, study.policy, count if calls else 1, study.probe.repeats
+            ) as workers:
+                try:
+                    train_all()
+                except Disagreement:
+                    for label, seed in pending:
+                        if done.pop((label, seed), None) and files:
+                            files.remove(labelled[label], seed)
+                    train_all()
         except KeyboardInterrupt:
             jobs.warn(f"Interrupted, with {len(done)} of {len(pairs)} runs done.")
     kinds = dict.fromkeys(methods, study.policy.kind) | dict.fromkeys(fixed, "fixed")
@@ -130,7 +143,7 @@ def _warnings(table: "pd.DataFrame", budget: Budget, runs: int) -> Iterator[str]
             f"{len(failed)} of {runs} runs failed: see the column 'error'. "
             f"The first was {first['algorithm']}, seed {first['seed']}: {first['error']}"
         )
-    if budget.unit != "iterations" and (table[budget.unit] > 1.5 * budget.amount).any():
+    if budget.unit == "episodes" and (table[budget.unit] > 1.5 * budget.amount).any():
         worst = table.iloc[table[budget.unit].argmax()]
         yield (
             f"{worst['algorithm']} took {worst[budget.unit]:,} {budget.unit} on a budget of "

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-import math
 from pathlib import Path
 
 from rlbayes import jobs, storage
@@ -12,12 +11,9 @@ from rlbayes._jit import SOURCE_DIGEST, digest
 from rlbayes.algorithms.base import Algorithm
 from rlbayes.experiments.journal import Journal
 from rlbayes.experiments.study import Outcome, Study
-from rlbayes.experiments.testing import open_tester, test
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts import probe
 from rlbayes.rollouts.compiled_path import CompiledSimulator
-from rlbayes.rollouts.gymnasium_path import GymnasiumSimulator
-from rlbayes.rollouts.simulator import SimulationError, Simulator
+from rlbayes.rollouts.simulator import Simulator
 
 
 class Folder:
@@ -34,7 +30,7 @@ class Folder:
                 "and are made again. Draw from self.np_random, after super().reset(seed=seed)."
             )
         policy: list[object] = [storage.describe_policy(study.policy), study.is_scaled]
-        self._rule = study.policy if isinstance(study.policy, Rule) else None
+        self._rule = study.policy if study.policy.has_priors else None
         if self._rule:
             priors = storage.rule_arrays(self._rule)["rule/values"].tolist()
             policy += [code_digest(self._rule.function), priors]
@@ -46,10 +42,7 @@ class Folder:
         if isinstance(simulator, CompiledSimulator):
             code = [kernel.version for kernel in simulator.env.kernels]
             return options, code, digest(simulator.env.constants.tobytes()), simulator.horizon
-        assert isinstance(simulator, GymnasiumSimulator)
-        steps = (
-            probe.walk(simulator, self.study.policy, probe.LONG) if self.study.probe.repeats else ()
-        )
+        steps = self.study.probe.repeats and probe.walk(simulator, self.study.policy, probe.LONG)
         # The user's own object carries its past, until the walk has overwritten it.
         return options, steps, self.study.probe.attributes or probe.digests(vars(env))
 
@@ -60,24 +53,19 @@ class Folder:
         return self.path / f"{settings.name}-{digest(text.encode())}-seed-{seed}.npz"
 
     def saved(self, settings: Algorithm, seed: int) -> Outcome | None:
-        """The run's outcome, if it is there and its first and last tests come out the same."""
+        """The run's outcome, if it is there and a replay confirms it."""
         if not (self.study.probe.repeats and self._file(settings, seed).exists()):
             return None
         try:
             header, arrays = storage.read(self._file(settings, seed))
-            journal, plan = Journal.restore(header, arrays, settings, self._rule), self.study.plan
-            marked = [(self.study.budget.amount, journal.tests[-1])]
-            marked += [(first.progress.iteration, first) for first in journal.tests[:-1][:1]]
-            with open_tester(plan, journal.start, self.study.source, self.simulator) as tester:
-                for mark, (_, before, theta) in marked:
-                    if not math.isclose(
-                        test(plan, seed, mark, tester, journal.start, theta), before
-                    ):
-                        return None
-        except (OSError, ValueError, KeyError, SimulationError, storage.WrongRule) as error:
+            outcome = Outcome.of(Journal.restore(header, arrays, settings, self._rule))
+        except (OSError, TypeError, ValueError, KeyError, storage.WrongRule) as error:
             jobs.warn(f"Running this one again: {error}")
             return None
-        return Outcome.of(journal)
+        return outcome if self.study.confirms(self.simulator, outcome, seed) else None
+
+    def remove(self, settings: Algorithm, seed: int) -> None:
+        self._file(settings, seed).unlink(missing_ok=True)
 
     def save(self, journal: Journal) -> None:
         """Write a finished run. The study is worth more than the file, so a failure only warns."""

@@ -1,6 +1,7 @@
-"""The record of a run: all that has happened, and all that is needed to go on."""
+"""The record of a job: all that has happened, and all that is needed to go on."""
 
 import dataclasses
+import uuid
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,14 +11,36 @@ from rlbayes import checks, storage
 from rlbayes.algorithms.base import Algorithm, Report
 from rlbayes.experiments.plans import Progress, TestPlan
 from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import NOTHING, Logged
+from rlbayes.rollouts.witness import Witness
+from rlbayes.sampling.base import Result, Sampler
+
+
+class Unfinished(NamedTuple):
+    """An iteration that was stopped."""
+
+    log: list[Logged]  # its episodes so far
+    steps: int  # of the whole job, with those
+    episodes: int
+    lacking: float = 0.0  # if the steps ran out, about how many more its batch would have taken
 
 
 class Position(NamedTuple):
-    """Where a run stands. It is replaced as a whole, so an interrupt never leaves half of one."""
+    """Where a job stands. It is replaced as a whole, so an interrupt never leaves half of one."""
 
-    progress: Progress
-    state: Any  # the algorithm's; None until it has started
+    progress: Progress  # up to the last whole iteration
+    state: Any  # the method's; None until it has started
     random_state: Any
+    unfinished: Unfinished | None = None
+
+    @property
+    def spent(self) -> Progress:
+        """The progress, with every step and episode counted."""
+        if not self.unfinished:
+            return self.progress
+        return self.progress._replace(
+            steps=self.unfinished.steps, episodes=self.unfinished.episodes
+        )
 
 
 class Test(NamedTuple):
@@ -32,128 +55,151 @@ class Review(NamedTuple):
     """How the last iterate did against a trained policy that the run started from."""
 
     steps: int
-    start_return: float
-    final_return: float
+    start_return: float | None  # None if the steps did not pay for a pair of episodes
+    final_return: float | None
     keeps_start: bool
 
 
 @dataclass(repr=False, eq=False)
 class Journal:
-    """The training loop writes it, and a `Run` shows it."""
+    """The training loop writes it, and a `Run` or a `Posterior` shows it."""
 
     settings: Algorithm
     env: str
-    env_options: dict[str, str | None]  # digests of env_kwargs, so that resume can notice a change
+    env_options: dict[str, str | None] | None  # digests of env_kwargs, if they are known
     seed: int
     start: Policy
     is_scaled: bool  # whether `start` has its ranges yet
-    plan: TestPlan | None
     position: Position
+    plan: TestPlan | None = None
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)  # it stays when the job is resumed
+    witnesses: list[Witness] = field(default_factory=list)
+    interrupted: bool = False
+    path: str | None = None  # the simulator's, in the latest call
+
     columns: tuple[str, ...] = (*Progress._fields, "mean_return")
     rows: list[tuple[Any, ...]] = field(default_factory=list)  # the history, under `columns`
     draws: list[np.ndarray] = field(default_factory=list)  # a repeat is the same array, not a copy
     tests: list[Test] = field(default_factory=list)
-    interrupted: bool = False
     review: Review | None = None
-    path: str | None = None  # the simulator's, in the latest call
+    _arrays: list[np.ndarray] = field(default_factory=list)  # `rows`, with room to grow
+    _filled: list[int] = field(default_factory=lambda: [0])  # how many of them the arrays hold
+
+    result: Result | None = None  # a sampler's, in the user's units
+    earlier: np.ndarray = field(default_factory=NOTHING.copy)  # its draws from finished calls
 
     def record(self, position: Position, report: Report | None = None) -> None:
-        """Move on to `position`. With a report, that ends an iteration."""
+        """Move on to `position`. With a report, that adds a row to the history."""
         if report is not None:
-            if not self.rows:
-                self.columns = (*Progress._fields, *report)
-            names = self.columns[len(position.progress) :]
-            if "mean_return" not in report or report.keys() != set(names):
-                raise ValueError(
-                    'Each step must report "mean_return", and the same names every time. '
-                    f"This one reported {list(report)}."
-                )
-            self.rows.append((*position.progress, *map(report.get, names)))
+            values: Any = report.values()
+            if not self.rows or tuple(report) != self.columns[len(Progress._fields) :]:
+                values = self._in_order(report)
+            self.rows.append((*position.progress, *values))
         if self.settings.is_chain and position.state is not None:
+            self.draws.append(position.state.parameters)
             size = len(self.draws) * self.start.network.size
             checks.fits_in_memory("The chain", size, "Use a smaller budget or a smaller policy.")
-            self.draws.append(position.state.parameters)
         self.position = position
 
-    def roll_back(self) -> None:
-        """Forget what lies past the position, such as the work of an unfinished `record`."""
-        done = self.position.progress.iteration
-        draws = 0 if self.position.state is None else done + 1
-        del self.rows[done:], self.draws[draws:]
+    def _in_order(self, report: Report) -> list[float]:
+        if not self.rows:
+            self.columns = (*Progress._fields, *report)
+        names = self.columns[len(Progress._fields) :]
+        if "mean_return" not in report or report.keys() != set(names):
+            raise ValueError(
+                'Each step must report "mean_return", and the same names every time. '
+                f"This one reported {list(report)}."
+            )
+        return [report[name] for name in names]
 
     def detached(self) -> "Journal":
         """A copy with lists of its own, which end at its position."""
-        done = self.position.progress.iteration
-        tests = [test for test in self.tests if test.progress.iteration <= done]
-        journal = dataclasses.replace(self, rows=self.rows[:], draws=self.draws[:], tests=tests)
-        journal.roll_back()
-        return journal
+        done, steps = self.position.progress.iteration, self.position.spent.steps
+        return dataclasses.replace(
+            self,
+            rows=self.rows[:done],
+            draws=[] if self.position.state is None else self.draws[: done + 1],
+            tests=[
+                x for x in self.tests if x.progress.iteration <= done and x.progress.steps <= steps
+            ],
+            _arrays=[],
+            _filled=[0],
+        )
 
-    def continued(self) -> "Journal":
-        """A copy to go on with, which leaves this one as it is."""
-        return dataclasses.replace(self.detached(), interrupted=False, review=None)
-
-    def column(self, name: str) -> np.ndarray:
-        """One column of the history."""
-        at = self.columns.index(name)
-        return np.array([row[at] for row in self.rows])
+    def history(self) -> dict[str, np.ndarray]:
+        """The columns. Each row is converted only once, so a callback may ask often."""
+        arrays, (filled,), done = self._arrays, self._filled, self.position.progress.iteration
+        new = [np.array(column) for column in zip(*self.rows[filled:done], strict=True)]
+        for i, column in enumerate(new):
+            if i == len(arrays):
+                arrays.append(column[:0])
+            if len(arrays[i]) < done or not np.can_cast(column.dtype, arrays[i].dtype):
+                whole = np.concatenate([arrays[i][:filled], column])
+                arrays[i] = np.concatenate([whole, whole[:filled]])
+            arrays[i][filled:done] = column
+            self._filled[0] = done if i == len(new) - 1 else filled
+        return {
+            name: arrays[i][:done] if arrays else NOTHING for i, name in enumerate(self.columns)
+        }
 
     def save(self, path: storage.PathLike) -> None:
         """Write the file that `restore` reads."""
-        progress, state, random_state = self.position
-        header = {
-            "algorithm": self.settings.name,
-            "settings": dataclasses.asdict(self.settings),
-            "env": self.env,
-            "env_options": self.env_options,
-            "seed": self.seed,
-            "policy": storage.describe_policy(self.start),
-            "is_scaled": self.is_scaled,
-            "test_plan": self.plan and self.plan._asdict(),
-            "position": {**progress._asdict(), "random_state": random_state},
-            "columns": self.columns,
-            "tests": [(*test.progress, test.test_return) for test in self.tests],
-            "interrupted": self.interrupted,
-            "review": self.review and self.review._asdict(),
-            "path": self.path,
-        }
-        arrays = {f"history/{name}": self.column(name) for name in self.columns}
+        progress, state, random_state, unfinished = self.position
+        header = {name: getattr(self, name) for name in _PLAIN}
+        header |= {"algorithm": self.settings.name, "settings": dataclasses.asdict(self.settings)}
+        header["policy"] = storage.describe_policy(self.start)
+        header["position"] = {**progress._asdict(), "random_state": random_state}
+        arrays = storage.pack("witnesses", self.witnesses)
+        for name, record in (("state", state), ("unfinished", unfinished)):
+            arrays |= {} if record is None else storage.pack(name, record)
+        if self.result:
+            header["result"] = self.result._asdict()
+            arrays |= {"draws": header["result"].pop("draws"), "earlier": self.earlier}
+            return storage.write(
+                path, "posterior", header, arrays | storage.rule_arrays(self.start)
+            )
+        header |= {"columns": self.columns, "test_plan": self.plan and self.plan._asdict()}
+        header["tests"] = [(*test.progress, test.test_return) for test in self.tests]
+        header["review"] = self.review and self.review._asdict()
+        arrays |= {f"history/{name}": column for name, column in self.history().items()}
         arrays["draws"] = np.array(self.draws)
         arrays["test_parameters"] = np.array([test.parameters for test in self.tests])
-        if state is not None:
-            arrays |= storage.pack("state", state)
         shown = "draws", "test_parameters", "state/parameters", "state/particles"
-        arrays |= storage.rule_arrays(
-            self.start, *(arrays[name] for name in shown if name in arrays)
-        )
-        storage.write(path, "run", header, arrays)
+        arrays |= storage.rule_arrays(self.start, *(arrays[x] for x in shown if x in arrays))
+        return storage.write(path, "run", header, arrays)
 
     @classmethod
     def restore(
         cls, header: dict[str, Any], arrays: dict[str, np.ndarray], settings: Algorithm, rule: Any
     ) -> "Journal":
         """The journal in what `storage.read` returned."""
+
+        def unpacked(name: str, kind: Any) -> Any:
+            is_there = any(key.partition("/")[0] == name for key in arrays)
+            return storage.unpack(name, kind, arrays) if is_there else None
+
         at = header["position"]
-        progress, state = Progress(*(at[name] for name in Progress._fields)), None
-        if progress.iteration or "state/parameters" in arrays:
-            state = storage.unpack("state", settings.State, arrays)
-        columns = tuple(header["columns"])
-        history = [arrays[f"history/{name}"].tolist() for name in columns if progress.iteration]
-        tests = zip(header["tests"], arrays["test_parameters"], strict=True)
-        return cls(
+        progress = Progress(*(at[name] for name in Progress._fields))
+        state, unfinished = unpacked("state", settings.State), unpacked("unfinished", Unfinished)
+        journal = cls(
             settings,
-            header["env"],
-            header["env_options"],
-            header["seed"],
-            storage.rebuild_policy(header["policy"], arrays, rule),
-            header["is_scaled"],
-            header["test_plan"] and TestPlan(**header["test_plan"]),
-            Position(progress, state, at["random_state"]),
-            columns,
-            list(zip(*history, strict=True)),
-            list(arrays["draws"]),
-            [Test(Progress(*counts), mean, theta) for (*counts, mean), theta in tests],
-            header["interrupted"],
-            header["review"] and Review(**header["review"]),
-            header["path"],
+            start=storage.rebuild_policy(header["policy"], arrays, rule),
+            position=Position(progress, state, at["random_state"], unfinished),
+            witnesses=unpacked("witnesses", list[Witness]) or [],
+            **{name: header[name] for name in _PLAIN},
         )
+        if isinstance(settings, Sampler):
+            journal.result = Result(arrays["draws"], **header["result"])
+            journal.earlier = arrays.get("earlier", NOTHING)
+            return journal
+        journal.columns, journal.draws = tuple(header["columns"]), list(arrays["draws"])
+        history = [arrays[f"history/{name}"].tolist() for name in journal.columns]
+        journal.rows = list(zip(*history, strict=True))
+        tests = zip(header["tests"], arrays["test_parameters"], strict=True)
+        journal.tests = [Test(Progress(*counts), mean, theta) for (*counts, mean), theta in tests]
+        journal.plan = header["test_plan"] and TestPlan(**header["test_plan"])
+        journal.review = header["review"] and Review(**header["review"])
+        return journal
+
+
+_PLAIN = "env", "env_options", "seed", "is_scaled", "job", "interrupted", "path"

@@ -1,24 +1,43 @@
-"""The one training loop."""
+"""The one loop, for learners and samplers alike.
 
+It alone owns the budget, Ctrl-C, failures, tests, workers, checkpoints, callbacks and progress.
+"""
+
+import math
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from rlbayes import checks, jobs
+import numpy as np
+
+from rlbayes import checks, jobs, storage
 from rlbayes.algorithms.base import Algorithm, Report, check_finite
 from rlbayes.checks import Stream
-from rlbayes.experiments.journal import Journal, Position, Test
-from rlbayes.experiments.plans import MAX_ITERATIONS, Budget, Progress, TestPlan
-from rlbayes.experiments.review import against_start
+from rlbayes.experiments.checkpoint import Checkpoint
+from rlbayes.experiments.journal import Journal, Position, Test, Unfinished
+from rlbayes.experiments.plans import MAX_ITERATIONS, MAX_STEPS, Budget, Progress, TestPlan
+from rlbayes.experiments.posterior import Posterior, summary
+from rlbayes.experiments.review import against_start, reserve
 from rlbayes.experiments.run import Run
-from rlbayes.experiments.testing import open_tester, test
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.fitting import blank_policy, fitted_policy
-from rlbayes.rollouts.probe import Probe, probe
-from rlbayes.rollouts.sharing import shared
-from rlbayes.rollouts.simulator import Simulator, UnusableEnvironmentError
+from rlbayes.rollouts.probe import probe
+from rlbayes.rollouts.simulator import (
+    Batch,
+    Episodes,
+    OutOfSteps,
+    Simulator,
+    UnusableEnvironmentError,
+)
 from rlbayes.rollouts.source import Source
+from rlbayes.rollouts.witness import extremes, shows_another_task
+from rlbayes.rollouts.workers import Disagreement, Sharing, Workers
+from rlbayes.sampling.base import Sampler
+
+Callback = Callable[[Any], object]
+TICK = 0.01  # seconds between two looks at the bar and the checkpoint
 
 
 def new_journal(
@@ -27,118 +46,262 @@ def new_journal(
     simulator: Simulator,
     seed: int,
     policy: str | Policy | None,
-    plan: TestPlan | None,
+    plan: TestPlan | None = None,
 ) -> Journal:
-    """The journal of a run that has taken no step. Any mistake in the arguments is raised here."""
+    """The journal of a job that has taken no step. Any mistake in the arguments is raised here."""
     seed = checks.whole("seed", seed, 0)
     start = blank_policy(simulator, policy, settings.default_policy)
     settings.check(start)
-    random_state = checks.generator(seed, Stream.TRAINING).bit_generator.state
-    position = Position(Progress(), None, random_state)
+    position = Position(
+        Progress(), None, checks.generator(seed, Stream.TRAINING).bit_generator.state
+    )
     env, options = source.describe(), source.options()
-    return Journal(settings, env, options, seed, start, isinstance(policy, Policy), plan, position)
+    return Journal(settings, env, options, seed, start, isinstance(policy, Policy), position, plan)
 
 
 class Trainer:
-    """Steps an algorithm, and writes each iteration in its journal."""
+    """Steps a method, and writes each iteration in its journal.
+
+    In a study, a run always ends with a test, and is never compared with its start.
+    """
 
     def __init__(
-        self, journal: Journal, source: Source, simulator: Simulator, workers: int = 1
-    ) -> None:
-        self.journal, self.source, self.simulator = journal, source, simulator
-        self.workers, journal.path = workers, simulator.path
-        self.rng = checks.generator(journal.seed, Stream.TRAINING)
-        self.rng.bit_generator.state = journal.position.random_state
-        self._clock = 0.0
-
-    def advance(
         self,
-        budget: Budget,
+        journal: Journal,
+        source: Source,
+        simulator: Simulator,
         *,
-        progress: bool = False,
-        final_test: bool = False,
-        review: bool = False,
-        should_stop: Callable[[], bool] | None = None,
+        workers: int = 1,
+        checkpoint: storage.PathLike | None = None,
+        callback: Callback | None = None,
+        is_in_study: bool = False,
     ) -> None:
-        """Iterate until `budget` is spent in all. Whatever is raised, the journal stays whole.
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function that takes the run. Got {callback!r}.")
+        self.journal, self.source, self.simulator = journal, source, simulator
+        self.workers, self.callback, self.is_in_study = workers, callback, is_in_study
+        self.file = None if checkpoint is None else Checkpoint(checkpoint)
+        self.sampler = journal.settings if isinstance(journal.settings, Sampler) else None
+        self.is_reviewed = journal.start.is_trained and not (is_in_study or self.sampler)
+        self.rng, self._tester = checks.generator(journal.seed, Stream.TRAINING), simulator
+        self._clock = self._next_tick = 0.0
+        self._batches, self._is_slow = 0, simulator.is_slow(journal.start)
 
-        `should_stop` is asked after each iteration.
-        """
-        journal, plan, name = self.journal, self.journal.plan, self.journal.settings.name
-        if journal.settings.is_chain and budget.unit == "iterations":
-            size = budget.amount * journal.start.network.size
+    def view(self) -> Any:
+        """The job so far, as users see it."""
+        return Posterior(self.journal) if self.sampler else Run(self.journal)
+
+    def advance(self, budget: Budget, progress: bool = False) -> None:
+        """Iterate until `budget` is spent in all. Whatever is raised, the journal stays whole."""
+        method, first = self.journal.settings, self.journal.position.spent
+        if method.is_chain and budget.unit == "iterations":
+            size = budget.amount * self.journal.start.network.size
             checks.fits_in_memory("The chain", size, "Use fewer iterations or a smaller policy.")
-        with ExitStack() as stack:
-            tester = stack.enter_context(
-                open_tester(plan, journal.start, self.source, self.simulator)
+        self.budget, self._allowed = budget, budget.amount - first.spent(budget.unit)
+        total = budget.amount if self._allowed < MAX_STEPS else None
+        self._bar = jobs.progress_bar(total, budget.unit, method.name, progress)
+        try:
+            with self._bar, jobs.one_blas_thread(), ExitStack() as stack:
+                self._conclude(self._work(stack))
+        except BaseException as error:
+            self._note_unfinished()
+            vars(self.journal).update(vars(self.journal.detached()), interrupted=bool(self.sampler))
+            if jobs.is_interrupt(error):
+                self.journal.interrupted = True
+                raise KeyboardInterrupt from None
+            done = self.journal.position.progress
+            is_mistake = (
+                isinstance(error, UnusableEnvironmentError) and done.iteration == first.iteration
             )
-            bar = stack.enter_context(jobs.progress_bar(budget.amount, budget.unit, name, progress))
-            stack.enter_context(jobs.one_blas_thread())
+            if is_mistake or not isinstance(error, Exception):
+                raise
+            when = f"after {done.iteration:,} iterations and {done.steps:,} steps"
+            raise jobs.TrainingError(
+                f"{method.name} failed {when}. {error}", self.view()
+            ) from error
+        finally:
+            if self.file and self.file.has_saved:
+                self.file.save(self.view())
+
+    def _work(self, stack: ExitStack) -> bool:
+        """Open all that the iterations need, and make them. Returns whether the steps ran out."""
+        journal, simulator = self.journal, self.simulator
+        self._check_task()
+        if journal.plan:
+            tester = journal.plan.tester(self.source, simulator, journal.start)
+            self._tester = stack.enter_context(tester)
+        try:
+            repeats = self._probe()
+            simulator.watchers.append(self._watch)
+            if self.workers > 1:
+                workers = Workers(self.source, journal.start, self.workers, repeats)
+                simulator.delegate = Sharing(stack.enter_context(workers), bool(self.callback))
+            verified = journal.detached()
             try:
-                found = self._probe()
-                if self.workers > 1:
-                    stack.enter_context(shared(self.source, self.simulator, self.workers, found))
-                is_last = False
-                while not is_last:
-                    before, after = journal.position.progress, self._iterate()
-                    bar.update(after.spent(budget.unit) - bar.n)
-                    is_last = after.spent(budget.unit) >= budget.amount
-                    if plan and (plan.is_due(before, after) or (is_last and final_test)):
-                        # A study's last tests share their luck, whatever iteration they fall on.
-                        mark = budget.amount if is_last and final_test else after.iteration
-                        theta = journal.position.state.parameters
-                        mean = test(plan, journal.seed, mark, tester, journal.start, theta)
-                        journal.tests.append(Test(after, mean, theta))
-                    if should_stop and should_stop():
-                        break
-                if review:
-                    journal.review = against_start(journal, self.simulator)
-            except BaseException as error:
-                journal.roll_back()
-                done = journal.position.progress
-                if jobs.is_interrupt(error):
-                    raise KeyboardInterrupt from None
-                is_mistake = isinstance(error, UnusableEnvironmentError) and not done.iteration
-                if is_mistake or not isinstance(error, Exception):
-                    raise
-                when = f"after {done.iteration:,} iterations and {done.steps:,} steps"
-                raise jobs.TrainingError(f"{name} failed {when}. {error}", Run(journal)) from error
+                self._iterate()
+            except Disagreement:  # with a callback each batch is checked, so only this one is lost
+                self._note_unfinished()
+                vars(journal).update({} if self.callback else vars(verified))
+                self._iterate()
+        except OutOfSteps as stop:
+            self._note_unfinished(*stop.args)
+            return True
+        return False
 
-    def _probe(self) -> Probe:
-        """Probe a new run's environment, and count the steps. Workers need it at any point."""
-        journal = self.journal
-        is_new = not journal.position.progress.steps and journal.position.state is None
-        if not is_new and self.workers == 1:
-            return Probe()
-        self._set_counters()
-        found = probe(self.source, self.simulator, journal.start)
-        if is_new:
-            self._record(0, None)
-        return found
+    def _check_task(self) -> None:
+        """Refuse to go on with an environment that gives other episodes than it did."""
+        journal, simulator = self.journal, self.simulator
+        if journal.path != simulator.path:  # the two paths have different random numbers
+            journal.path, journal.witnesses = simulator.path, []
+        if any(shows_another_task(x, simulator, journal.start) for x in journal.witnesses):
+            raise UnusableEnvironmentError(
+                f"This environment poses another task than the {journal.env} that the job began "
+                "on: an episode came out otherwise when it was played again. Pass the same "
+                "environment or, for another task, start a new job with this one's policy."
+            )
 
-    def _set_counters(self) -> None:
-        """Leave out the time and the episodes of any test since the last record."""
-        done = self.journal.position.progress
-        self.simulator.steps, self.simulator.episodes = done.steps, done.episodes
-        self._clock = time.perf_counter() - done.seconds
+    def _probe(self) -> bool:
+        """Whether the environment repeats. Only a new job counts the steps that this takes."""
+        position = self.journal.position
+        if position.progress.steps or position.state is not None:
+            return (
+                self.workers == 1 or probe(self.source, self.simulator, self.journal.start).repeats
+            )
+        self._return_to_position()
+        found = probe(self.source, self.simulator, self.journal.start)
+        self._record(self._progress(0), None)
+        self.journal.position = self.journal.position._replace(unfinished=position.unfinished)
+        return found.repeats
 
-    def _iterate(self) -> Progress:
+    def _iterate(self) -> None:
         journal, simulator, method = self.journal, self.simulator, self.journal.settings
-        done = journal.position.progress
-        self._set_counters()
+        self._return_to_position()
         if not journal.is_scaled:
             journal.start, journal.is_scaled = fitted_policy(simulator, journal.start), True
-            self._record(0, None)
+            self._record(self._progress(0), None)
         if journal.position.state is None:
-            self._record(0, method.start(simulator, journal.start, self.rng))
-        if done.iteration >= MAX_ITERATIONS:
-            raise MemoryError(f"A run may have at most {MAX_ITERATIONS:,} iterations.")
-        state, report = method.step(journal.position.state, simulator, journal.start, self.rng)
-        check_finite(state.parameters)
-        return self._record(done.iteration + 1, state, report)
+            state = method.start(simulator, journal.start, self.rng)
+            self._record(self._progress(journal.position.progress.iteration), state)
+        is_last = bool(self.sampler and self.sampler.is_done(journal.position.state))
+        while not is_last:
+            before, earlier, _, _ = journal.position
+            if before.iteration >= MAX_ITERATIONS:
+                raise MemoryError(f"A run may have at most {MAX_ITERATIONS:,} iterations.")
+            state, report = method.step(earlier, simulator, journal.start, self.rng)
+            is_last = self._sampled(state, report) if self.sampler else self._learned(state, report)
+            if time.monotonic() >= self._next_tick:
+                self._tick()
+            if self.callback and self._is_stopped_by(self.callback):
+                return
 
-    def _record(self, iteration: int, state: Any, report: Report | None = None) -> Progress:
+    def _learned(self, state: Any, report: Report) -> bool:
+        """Record a learner's iteration, with any test. Returns whether it is the last."""
+        journal, simulator, (unit, amount) = self.journal, self.simulator, self.budget
+        before, earlier, _, _ = journal.position
+        if state.parameters is not earlier.parameters:
+            check_finite(state.parameters)
+        if self._is_slow and not journal.witnesses:  # an episode that learns cannot be replayed
+            simulator.run(journal.start, state.parameters, np.ones((1, 1), np.uint64))
+        after = self._progress(before.iteration + 1)
+        is_last = after.spent(unit) >= amount
+        if journal.plan:
+            self._test(before, after, state.parameters, is_last)
+        self._record(after, state, report)
+        if self.is_reviewed:
+            self._set_limit()
+        return is_last
+
+    def _sampled(self, state: Any, report: Report) -> bool:
+        """Record a sampler's iteration. Only `OutOfSteps` ends its budget."""
+        self._record(self._progress(self.journal.position.progress.iteration + 1), state)
+        self._bar.set_postfix(report, refresh=False)
+        return bool(self.sampler and self.sampler.is_done(state))
+
+    def _test(self, before: Progress, after: Progress, theta: np.ndarray, is_last: bool) -> None:
+        journal, began = self.journal, time.perf_counter()
+        is_final = is_last and self.is_in_study
+        if journal.plan and (is_final or journal.plan.is_due(before, after)):
+            # A study's last tests have common random numbers, whatever iteration they fall on.
+            mark = self.budget.amount if is_final else after.iteration
+            mean = journal.plan.test(self._tester, journal.start, theta, journal.seed, mark)
+            journal.tests.append(Test(after, mean, theta))
+            self._clock += time.perf_counter() - began
+
+    def _is_stopped_by(self, callback: Callback) -> bool:
+        began = time.perf_counter()
+        try:
+            answer = callback(self.view())
+        except Exception as error:
+            raise RuntimeError(f"The callback raised {error!r}.") from error
+        self._clock += time.perf_counter() - began
+        return answer is True or answer is np.True_  # a count from `file.write` is no answer
+
+    def _conclude(self, has_run_out: bool) -> None:
+        """The last test, the comparison with the start, or the draws."""
+        journal, simulator = self.journal, self.simulator
+        (done, state, _, _), spent = journal.position, journal.position.spent
+        if self.sampler:
+            if has_run_out and state is not None:
+                rng = checks.generator(journal.seed, Stream.DRAWS, done.iteration)
+                state = self.sampler.concluded(state, journal.start, done.steps, rng)
+            journal.result = summary(
+                journal, state, "ran out of steps" if has_run_out else "stopped early"
+            )
+            return
+        if has_run_out:
+            self._test(
+                done, spent, journal.start.parameters if state is None else state.parameters, True
+            )
+        if self.is_reviewed and done.iteration:
+            aside = simulator.aside()
+            aside.limit = (
+                self.budget.amount - spent.steps if self.budget.unit == "steps" else math.inf
+            )
+            journal.review = against_start(journal, aside)
+
+    def _progress(self, iteration: int) -> Progress:
         seconds = time.perf_counter() - self._clock
-        progress = Progress(iteration, self.simulator.steps, self.simulator.episodes, seconds)
+        return Progress(iteration, self.simulator.steps, self.simulator.episodes, seconds)
+
+    def _record(self, progress: Progress, state: Any, report: Report | None = None) -> None:
         self.journal.record(Position(progress, state, self.rng.bit_generator.state), report)
-        return progress
+        self.simulator.log, self.simulator.logged = [], 0
+
+    def _return_to_position(self) -> None:
+        """Make ready to begin the journal's next iteration, or to begin it again."""
+        simulator, (done, _, random_state, unfinished) = self.simulator, self.journal.position
+        self.rng.bit_generator.state, self._clock = random_state, time.perf_counter() - done.seconds
+        simulator.steps, simulator.episodes = done.steps, done.episodes
+        simulator.log, simulator.logged = [], 0
+        simulator.past = deque(unfinished.log if unfinished else ())
+        simulator.past_counts = unfinished[1:3] if unfinished else (0, 0)
+        self._set_limit()
+
+    def _set_limit(self) -> None:
+        if self.budget.unit == "steps":
+            kept_back = reserve(self._allowed, self.simulator.length) if self.is_reviewed else 0
+            self.simulator.limit = self.budget.amount - kept_back
+
+    def _note_unfinished(self, lacking: float = 0.0) -> None:
+        """Put the episodes since the last record in the journal."""
+        simulator, position = self.simulator, self.journal.position
+        if simulator.log is not None:
+            counts = max((simulator.steps, simulator.episodes), simulator.past_counts)
+            unfinished = Unfinished([*simulator.log, *simulator.past], *counts, lacking)
+            self.journal.position = position._replace(unfinished=unfinished)
+
+    def _watch(self, batch: Batch, first: int, part: Episodes) -> None:
+        self._batches += 1
+        if self._is_slow or self._batches.bit_count() == 1:  # rarely, where steps cost so little
+            self.journal.witnesses = extremes(self.journal.witnesses, batch, first, part)
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+
+    def _tick(self) -> None:
+        """Move the bar, and save if that is due."""
+        now = self._progress(self.journal.position.progress.iteration)
+        self._bar.update(now.spent(self.budget.unit) - self._bar.n)
+        if self.file and time.monotonic() >= self.file.due:
+            self._note_unfinished()
+            self.file.save(self.view())
+        self._next_tick = time.monotonic() + TICK

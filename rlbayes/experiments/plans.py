@@ -1,13 +1,19 @@
-"""How long to train, and when to test."""
+"""How long to train, and when and how to test."""
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rlbayes import checks
+from rlbayes.policies.policy import BasePolicy, Policy
+from rlbayes.rollouts.probe import undisturbed
+from rlbayes.rollouts.simulator import Simulator
 from rlbayes.rollouts.source import Source
 
-MAX_ITERATIONS = 20_000_000
+MAX_ITERATIONS, MAX_STEPS = 20_000_000, 10**15
 TEST_EPISODES = 25
 
 
@@ -41,7 +47,7 @@ class Budget(NamedTuple):
                 f"Got {' and '.join(given) or 'none'}."
             )
         unit, amount = given.popitem()
-        most = MAX_ITERATIONS if unit == "iterations" else 10**15
+        most = MAX_ITERATIONS if unit == "iterations" else MAX_STEPS
         return cls(unit, checks.whole(unit, amount, 1, most))
 
 
@@ -82,3 +88,19 @@ class TestPlan(NamedTuple):
     def is_due(self, before: Progress, after: Progress) -> bool:
         """Whether an iteration has passed a multiple of `every`."""
         return after.spent(self.unit) // self.every > before.spent(self.unit) // self.every
+
+    def tester(
+        self, source: Source, simulator: Simulator, policy: Policy
+    ) -> AbstractContextManager[Simulator]:
+        """The simulator for the tests: a second one, if they change the environment's options."""
+        if not self.env_kwargs:
+            return nullcontext(simulator)
+        return undisturbed(simulator, policy, source.with_kwargs(self.env_kwargs))
+
+    def test(
+        self, tester: Simulator, policy: BasePolicy, theta: np.ndarray, seed: int, mark: int
+    ) -> float:
+        """The mean return of `theta`. Tests with one seed and `mark` have common random numbers."""
+        keys = checks.episode_keys(checks.generator(seed, checks.Stream.TESTS, mark), self.episodes)
+        played = tester.aside().run(policy, theta, keys, deterministic=self.deterministic)
+        return float(played.returns.mean())

@@ -1,59 +1,81 @@
 """A look at a finished run: whether it learned, and whether it beat the policy it started from."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from rlbayes import checks
+from rlbayes.algorithms.comparing import pairs
 from rlbayes.experiments.journal import Journal, Review
-from rlbayes.rollouts.simulator import Simulator
+from rlbayes.rollouts.simulator import OutOfSteps, Simulator
+from rlbayes.sampling.base import rough
 
-FEWEST_EPISODES, MOST_EPISODES = 16, 1024
+MOST_PAIRS = 1024
 RETURNS = "mean_return", "best_return"
 
 
+def reserve(steps: int, length: float) -> float:
+    """How many of a call's steps to keep for `against_start`, if episodes are so long."""
+    return max(min(128 * length, steps / 4), steps / 20, 2 * length)
+
+
 def against_start(journal: Journal, simulator: Simulator) -> Review:
-    """Play the first policy and the last on shared episodes, until one is clearly the better.
+    """Play the last policy and the first in pairs, until one is clearly the better.
 
-    While the last is ahead, a twentieth of the run's steps is enough to spend on that.
+    While the last is ahead, a twentieth of the run's steps is enough to spend on that. If the steps
+    run out first, the one that is ahead is kept.
     """
-    progress, state, _ = journal.position
-    pair = np.array([journal.start.parameters, state.parameters])
-    rng = checks.generator(journal.seed, checks.Stream.REVIEW, progress.iteration)
-    returns, steps = np.empty((2, 0)), 0
-    while True:
-        keys = checks.episode_keys(rng, returns.shape[1] or FEWEST_EPISODES)
-        played = simulator.run(journal.start, pair, keys)
-        returns, steps = np.hstack([returns, played.returns]), steps + int(played.lengths.sum())
-        gains = returns[1] - returns[0]
-        gain, error = gains.mean(), gains.std(ddof=1) / math.sqrt(len(gains))
-        is_enough = len(gains) >= MOST_EPISODES or (gain >= 0 and 20 * steps > progress.steps)
-        if abs(gain) > 3 * error or is_enough:
-            start, final = returns.mean(axis=1).tolist()
-            return Review(steps, start, final, bool(gain < -2 * error))
+    progress, state, _, _ = journal.position
+    rng, found = checks.generator(journal.seed, checks.Stream.REVIEW, progress.iteration), None
+    allowance = 0.0
+    with suppress(OutOfSteps):
+        for found in pairs(simulator, journal.start, state.parameters, journal.start.members, rng):
+            is_ahead = found.gain >= 0 and found.error < math.inf
+            is_enough = len(found.new) >= MOST_PAIRS or (
+                is_ahead and 20 * simulator.steps > progress.steps
+            )
+            if found.is_clear() or is_enough:
+                allowance = 2 * found.error
+                break
+    if found is None:
+        return Review(simulator.steps, None, None, True)
+    means = float(found.old.mean()), float(found.new.mean())
+    return Review(simulator.steps, *means, found.gain < -allowance)
 
 
-def complaint(journal: Journal) -> str | None:
-    """What to tell the user about a run that has not improved its policy."""
-    name, review = journal.settings.name, journal.review
-    if review and review.keeps_start:
+def complaint(journal: Journal, began_at: int = 0) -> str | None:
+    """What to say if a call, which began at this iteration, has not improved the policy."""
+    name, review, (done, _, _, unfinished) = journal.settings.name, journal.review, journal.position
+    if unfinished and unfinished.lacking and done.iteration == began_at:
         return (
-            f"{name} made the policy worse: {review.start_return:.4g} became "
-            f"{review.final_return:.4g}. So run.policy is the one that you gave, and the other is "
+            f"The steps ran out before {name} had finished an iteration, so it has learned nothing "
+            f"from them. That takes about {rough(unfinished.lacking)} more steps, or longer. Go on "
+            "with rb.resume, raise steps, or give the method fewer episodes an iteration."
+        )
+    if review and review.keeps_start:
+        verdict = "had too few steps left to compare its policy with yours"
+        if review.start_return is not None:
+            verdict = (
+                f"made the policy worse: {review.start_return:.4g} became {review.final_return:.4g}"
+            )
+        return (
+            f"{name} {verdict}. So run.policy is the one that you gave, and the other is "
             "run.last_iterate. To refine a good policy, take smaller steps: lower the method's "
             "learning_rate, prior_scale or proposal_scale."
         )
     if journal.start.is_trained or len(journal.rows) < 3:
         return None
-    columns = [journal.column(column) for column in RETURNS if column in journal.columns]
+    history = journal.history()
+    columns = [history[column] for column in RETURNS if column in history]
     if columns and np.ptp(columns) == 0:
         return (
             f"The returns never varied from {columns[0][0]:.4g}, so {name} had nothing to learn "
             'from. Shape the reward, lengthen the episodes, or search more widely: "smc" with more '
             "steps finds sparse rewards most often."
         )
-    if "refreshed" in journal.columns:  # estimates from stored episodes rise by overfitting alone
-        columns = [column[journal.column("refreshed")] for column in columns]
+    if "refreshed" in history:  # estimates from stored episodes rise by overfitting alone
+        columns = [column[history["refreshed"]] for column in columns]
     if columns and len(columns[0]) >= 10 and not any(map(_has_risen, columns)):
         return (
             f"The returns never rose clearly above where {name} began. Give it more steps, try "

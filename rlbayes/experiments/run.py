@@ -23,14 +23,15 @@ class Run:
         settings: The algorithm's settings, with every default filled in.
         env: The name of the environment.
         seed: The seed.
-        steps: Every environment step taken to learn. Test episodes do not count.
+        steps: Every environment step taken to learn, even in an iteration that was stopped. Test
+            episodes do not count.
         interrupted: Whether Ctrl-C ended the run before its budget did.
     """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = copy.copy(journal)  # its lists go on growing, if this is for a callback
         self.settings, self.env, self.seed = journal.settings, journal.env, journal.seed
-        self.steps, self.interrupted = journal.position.progress.steps, journal.interrupted
+        self.steps, self.interrupted = journal.position.spent.steps, journal.interrupted
         self._start = copy.copy(journal.start)
         self._start.rng = checks.generator(self.seed, checks.Stream.POLICY, 1)
         if journal.review:
@@ -58,7 +59,7 @@ class Run:
         """A row an iteration, with iteration, steps, episodes, seconds, mean_return and more."""
         import pandas as pd  # slow to import, and not needed to train
 
-        return pd.DataFrame(self.journal.rows, columns=list(self.journal.columns))
+        return pd.DataFrame(self._journal.history(), copy=False)
 
     @cached_property
     def tests(self) -> "pd.DataFrame":
@@ -92,7 +93,7 @@ class Run:
         """
         burn_in = 0
         if self.settings.is_chain and self.journal.rows:
-            returns = self.journal.column("mean_return")
+            returns = self.journal.history()["mean_return"]
             half, level = len(returns) // 2, np.median(returns[-max(len(returns) // 20, 3) :])
             burn_in = 1 + half + int(np.argmax(returns[half:] >= level))
         return self._start.natural().averaged(self.draws[burn_in:])
@@ -102,15 +103,13 @@ class Run:
         self.journal.save(path)
 
     def __repr__(self) -> str:
-        iterations = self.journal.position.progress.iteration
+        journal = self._journal
+        iterations = journal.position.progress.iteration
         parts = [f"seed {self.seed}", f"{iterations:,} iterations", f"{self.steps:,} steps"]
-        if (review := self.journal.review) and review.keeps_start:
-            parts.append(f"kept its start, with return {review.start_return:.4g}")
+        if journal.review and journal.review.keeps_start:
+            parts.append("kept its start")
         elif iterations:  # "best_return" belongs to the policy itself, and not to a population
-            latest = dict(zip(self.journal.columns, self.journal.rows[-1], strict=True))
+            latest = dict(zip(journal.columns, journal.rows[iterations - 1], strict=True))
             parts.append(f"training return {latest.get('best_return', latest['mean_return']):.4g}")
-        if self.journal.path:
-            parts.append(f"{self.journal.path} path")
-        if self.interrupted:
-            parts.append("interrupted")
+        parts += [f"{journal.path} path"] * bool(journal.path) + ["interrupted"] * self.interrupted
         return f"Run({self.settings.name} on {self.env}, {', '.join(parts)})"

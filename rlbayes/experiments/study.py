@@ -1,7 +1,11 @@
 """Many runs on one environment, with one policy, budget and plan of tests."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Generator
+from contextlib import closing
 from typing import NamedTuple
+
+import numpy as np
 
 from rlbayes import jobs
 from rlbayes.algorithms.base import Algorithm
@@ -9,12 +13,13 @@ from rlbayes.experiments.journal import Journal, Test
 from rlbayes.experiments.loop import Trainer, new_journal
 from rlbayes.experiments.plans import Budget, Progress, TestPlan
 from rlbayes.experiments.review import complaint
-from rlbayes.experiments.testing import open_tester, test
 from rlbayes.policies.policy import BasePolicy, Policy
 from rlbayes.rollouts.fitting import blank_policy
 from rlbayes.rollouts.probe import Probe, probe
 from rlbayes.rollouts.simulator import SimulationError, Simulator
 from rlbayes.rollouts.source import Source
+from rlbayes.rollouts.witness import Witness, all_agree
+from rlbayes.rollouts.workers import Workers
 
 MAX_SEEDS = 100_000
 KINDS_BY_POWER = ("linear", "triangular", "mlp")
@@ -27,11 +32,15 @@ class Outcome(NamedTuple):
     end: Progress
     error: str | None = None
     complaint: str | None = None
+    evidence: tuple[Policy, list[Witness]] | None = None  # for `Study.confirms`
     journal: Journal | None = None  # if it is to be saved
 
     @classmethod
     def of(cls, journal: Journal) -> "Outcome":
-        return cls(journal.tests, journal.position.progress, None, complaint(journal))
+        """Of two tests after one iteration, it has the one at the end of the budget."""
+        tests = list({test.progress.iteration: test for test in journal.tests}.values())
+        evidence = journal.start, journal.witnesses
+        return cls(tests, journal.position.spent, None, complaint(journal), evidence)
 
 
 class Study(NamedTuple):
@@ -71,21 +80,46 @@ class Study(NamedTuple):
     def baseline(self, simulator: Simulator, policy: BasePolicy, seed: int) -> Outcome:
         """Play a policy that does not learn on the episodes of that seed's last test."""
         try:
-            with open_tester(self.plan, self.policy, self.source, simulator) as tester:
-                mean = test(self.plan, seed, self.budget.amount, tester, policy, policy.members)
+            mean = self._last_test(simulator, policy, policy.members, seed)
         except SimulationError as error:
             return Outcome([], Progress(), f"The baseline failed. {error}")
         return Outcome([Test(Progress(), mean, policy.members)], Progress())
 
-    def train(
-        self, simulator: Simulator, settings: Algorithm, seed: int, is_kept: bool = False
-    ) -> Outcome:
+    def _last_test(
+        self, simulator: Simulator, policy: BasePolicy, theta: np.ndarray, seed: int
+    ) -> float:
+        with self.plan.tester(self.source, simulator, self.policy) as tester:
+            return self.plan.test(tester, policy, theta, seed, self.budget.amount)
+
+    def confirms(self, simulator: Simulator, outcome: Outcome, seed: int) -> bool:
+        """Whether a run that was made elsewhere has the same witnesses and last test here."""
+        assert outcome.evidence
+        (policy, witnesses), (_, before, theta) = outcome.evidence, outcome.tests[-1]
+        try:
+            now = self._last_test(simulator, policy, theta, seed)
+            return math.isclose(now, before) and all_agree(witnesses, simulator, policy)
+        except SimulationError:
+            return False
+
+    def outcomes(
+        self, simulator: Simulator, workers: Workers, calls: list[tuple[Algorithm, int, bool]]
+    ) -> Generator[Outcome, None, None]:
+        """`train` for each call. It raises `Disagreement` if those so far are in doubt."""
+        with closing(workers.map(self.train, calls)) as theirs:
+            for call, outcome in zip(calls, theirs, strict=True):
+                if outcome is None or outcome.error:
+                    outcome = self.train(simulator.aside(), *call)
+                elif not self.confirms(simulator, outcome, call[1]):
+                    workers.reject()
+                yield outcome
+
+    def train(self, simulator: Simulator, settings: Algorithm, seed: int, is_kept: bool) -> Outcome:
         """Train one seed. A failure is an outcome too."""
         journal = new_journal(settings, self.source, simulator, seed, self.policy, self.plan)
         journal.is_scaled = self.is_scaled
         journal.position = journal.position._replace(progress=self.start)
         try:
-            Trainer(journal, self.source, simulator).advance(self.budget, final_test=True)
+            Trainer(journal, self.source, simulator, is_in_study=True).advance(self.budget)
         except jobs.TrainingError as error:
             return Outcome(journal.tests, journal.position.progress, error.reason)
         return Outcome.of(journal)._replace(journal=journal if is_kept else None)

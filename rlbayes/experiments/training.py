@@ -1,29 +1,30 @@
-"""Training one policy, and going on with it."""
+"""Starting a job, going on with it, and opening a saved one."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import gymnasium as gym
-import numpy as np
 
 from rlbayes import jobs, storage
-from rlbayes.algorithms import resolve
+from rlbayes.algorithms import ALGORITHMS, resolve
 from rlbayes.algorithms.base import Algorithm
-from rlbayes.experiments.checkpoint import Checkpoint
 from rlbayes.experiments.journal import Journal
-from rlbayes.experiments.loop import Trainer, new_journal
-from rlbayes.experiments.plans import TEST_EPISODES, Budget, TestPlan
+from rlbayes.experiments.loop import Callback, Trainer, new_journal
+from rlbayes.experiments.plans import MAX_STEPS, TEST_EPISODES, Budget, TestPlan
+from rlbayes.experiments.posterior import Posterior
 from rlbayes.experiments.review import complaint
 from rlbayes.experiments.run import Run
 from rlbayes.policies.policy import Policy
 from rlbayes.policies.rule import Rule
-from rlbayes.rollouts.remote import count_workers
+from rlbayes.rollouts.fitting import blank_policy
 from rlbayes.rollouts.simulator import Simulator
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.sampling.api import resume_posterior
-from rlbayes.sampling.posterior import Posterior
+from rlbayes.rollouts.workers import count_workers
+from rlbayes.sampling import SAMPLERS, chosen_sampler
+from rlbayes.sampling.base import Sampler, SamplingWarning
 
-Callback = Callable[[Run], object]
 Resumable = TypeVar("Resumable", Run, Posterior)
 
 
@@ -53,9 +54,9 @@ def train(
     Args:
         algorithm: A name such as "bac", or settings such as `MetropolisHastings(cooling=0.9)`.
         env: A Gymnasium id, a function that makes an environment, or an environment.
-        steps: A budget of environment steps. Give exactly one budget. The run ends with the
-            iteration that reaches it.
-        episodes: A budget of episodes.
+        steps: A cap on environment steps: no episode begins once it is reached. Give exactly one
+            budget.
+        episodes: A budget of episodes. The run ends with the iteration that reaches it.
         iterations: A budget of iterations.
         seed: Fixes the result.
         policy: "linear", "tabular", "triangular", "mlp", a rule, or a policy to start from. If
@@ -89,8 +90,79 @@ def train(
         raise ValueError("The test_... arguments take effect only with test_every=.")
     with source.open() as simulator:
         journal = new_journal(settings, source, simulator, seed, policy, plan)
-        trainer = _trainer(journal, source, simulator, n_jobs)
-        return _finish(trainer, budget, checkpoint, callback, progress)
+        return _run(journal, source, simulator, budget, n_jobs, checkpoint, callback, progress)
+
+
+def sample_posterior(
+    env: EnvLike,
+    *,
+    temperature: float | None = None,
+    regret: float | None = None,
+    steps: int | None = None,
+    prior_scale: float = 1.0,
+    policy: str | Policy | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    seed: int = 0,
+    method: str | None = None,
+    thin: int | None = None,
+    max_episodes: int | None = None,
+    value_baseline: float | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+    checkpoint: storage.PathLike | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Posterior:
+    """Draw policy parameters from N(0, prior_scale² I) · exp(J(θ) / temperature).
+
+    J is the expected undiscounted return. A `SamplingWarning` says when the draws are in doubt.
+    Ctrl-C returns the work so far, and `resume` goes on from it.
+
+    Args:
+        env: A Gymnasium id, a function that makes an environment, or an environment.
+        temperature: In units of return: a policy that earns this much more is e times as probable.
+        regret: In place of `temperature`: take the one at which the draws, on average, earn about
+            this much less than the best policy found.
+        steps: A cap on environment steps: no episode begins once it is reached. By default, 20
+            million for "surrogate", which stops sooner if it can, and none for the others.
+        prior_scale: The prior's standard deviation. A rule has its own priors.
+        policy: "linear", "tabular", "triangular", "mlp", a rule, or a policy to take the scaling
+            of. A trained one also shows where good policies are. It does not move the prior.
+        chains: How many independent chains, or populations.
+        draws: The draws kept from each chain, or the particles in each population.
+        seed: Fixes the result.
+        method: "surrogate" samples a fit to the returns, and measures its error. It is the default
+            where steps run Python code, or with `steps` or `regret`. The other two are exact, and
+            take far more steps. "mh", the default elsewhere, runs Markov chains after a warm-up by
+            "smc": tempered sequential Monte Carlo.
+        thin: For "mh", the moves from one kept draw to the next. By default it grows until the
+            effective sample size is a fifth of the draws, or until it would pass 100.
+        max_episodes: For "mh" and "smc", the most episodes behind one estimate. By default, 4,096.
+        value_baseline: For "mh" with `Discrete` actions: λ of a learned baseline that lowers the
+            noise. 1 is unbiased. Anything less is biased, and says so in a warning.
+        env_kwargs: Arguments for `gymnasium.make`, with an id.
+        n_jobs: joblib's number of workers. The result does not depend on it.
+        checkpoint: Save the posterior here as it goes, and at its end, for `load` and `resume`.
+        callback: Called with the posterior so far, after each iteration. Return True to stop.
+        progress: Show a bar once sampling has taken two seconds.
+
+    >>> arms = {"rewards": [[1.0, 0.6]]}
+    >>> posterior = sample_posterior("rlbayes/RandomMDP-v0", temperature=0.2, env_kwargs=arms)
+    >>> posterior.policy.probabilities(0).round(1)
+    array([0.6, 0.4])
+    """
+    source = Source(env, env_kwargs)
+    given = {"temperature": temperature, "regret": regret, "steps": steps, "thin": thin}
+    given |= {"max_episodes": max_episodes, "value_baseline": value_baseline}
+    given = {name: value for name, value in given.items() if value is not None}
+    given |= {"prior_scale": prior_scale, "chains": chains, "draws": draws}
+    with source.open() as simulator:
+        start = blank_policy(simulator, policy)
+        sampler = chosen_sampler(method, given, start, simulator.is_slow(start))
+        journal = new_journal(sampler, source, simulator, seed, policy)
+        budget = Budget("steps", sampler.steps or MAX_STEPS)
+        return _run(journal, source, simulator, budget, n_jobs, checkpoint, callback, progress)
 
 
 def resume(
@@ -106,14 +178,13 @@ def resume(
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Resumable:
-    """Train for that many more steps, episodes or iterations, and return a new run.
+    """Go on for that many more steps, episodes or iterations, and return a new run or posterior.
 
-    On the same environment, the result is exactly that of an unbroken run. A file does not hold
-    the environment, so pass `env_kwargs` again. A change to them draws a warning. The other
-    arguments are those of `train`.
+    The result is exactly that of an unbroken job. A file does not hold the environment, so pass it
+    again, with its `env_kwargs`. Another task is refused. The other arguments are those of `train`.
 
-    A posterior takes `steps`, as a cap on the further work, and its environment may not change.
-    The surrogate refines its fit and draws anew. An exact method adds as many draws again.
+    A posterior takes `steps`. If it was finished, the surrogate refines its fit and draws anew, and
+    an exact method adds as many draws again.
 
     >>> run = train("reinforce", "CartPole-v1", iterations=2)
     >>> len(resume(run, "CartPole-v1", iterations=3).history)
@@ -121,89 +192,109 @@ def resume(
     """
     if not isinstance(run, Run | Posterior):
         raise TypeError(f"resume takes a run or a posterior. Got {run!r}.")
-    policy = run.template if isinstance(run, Posterior) else run.policy
-    if isinstance(policy, Rule):
-        policy.check_function()
     source, (unit, more) = Source(env, env_kwargs), Budget.of(steps, episodes, iterations)
-    if isinstance(run, Posterior):
-        if unit != "steps" or checkpoint or callback:
-            raise ValueError("A posterior resumes with steps=, and no checkpoint or callback.")
-        _check_same_task(run, source)
-        return resume_posterior(run, source, more, n_jobs, progress)
-    journal = run.journal.continued()
-    if change := _change(journal.env, journal.env_options, source):
-        jobs.warn(f"This run {change}. Its history will mix the two.")
-        journal.env, journal.env_options = source.describe(), source.options()
-    budget = Budget(unit, journal.position.progress.spent(unit) + more)
+    if isinstance(run, Posterior) and unit != "steps":
+        raise ValueError("A posterior resumes with steps=.")
+    journal = _reopened(run.journal)
+    budget = Budget(unit, journal.position.spent.spent(unit) + more)
     with source.open() as simulator:
         journal.start.check_spaces(simulator.observation_space, simulator.action_space)
-        trainer = _trainer(journal, source, simulator, n_jobs)
-        return _finish(trainer, budget, checkpoint, callback, progress)
+        _check_name_and_options(journal, source, simulator)
+        return _run(journal, source, simulator, budget, n_jobs, checkpoint, callback, progress)
 
 
-def _check_same_task(posterior: Posterior, source: Source) -> None:
-    options = posterior.settings["env_options"]
-    if options is None:  # a file of format 1 does not know them
-        options = source.options()
-    if change := _change(posterior.settings["env"], options, source):
-        raise ValueError(f"This posterior {change}. For another task, sample a new one.")
+def _reopened(closed: Journal) -> Journal:
+    """A copy to go on with, less what was done only because its last call was ending."""
+    journal = dataclasses.replace(closed.detached(), interrupted=False, review=None, result=None)
+    sampler, (done, state, _, _) = journal.settings, journal.position
+    journal.tests = [test for test in journal.tests if test.progress.steps <= done.steps]
+    if isinstance(sampler, Sampler) and closed.result and not closed.interrupted:
+        if state is not None and sampler.is_done(state):
+            journal.position = journal.position._replace(state=sampler.reopened(state))
+        elif state is not None or closed.path:
+            return journal
+        if sampler.adds_draws:  # a file of format 2 has them with no state
+            journal.earlier = closed.result.draws
+    return journal
 
 
-def _change(env: str, options: dict[str, str | None], source: Source) -> str | None:
-    """How `source` differs from the id that the work began on. A forgotten option is an error."""
-    if not source.is_id:
-        return None
-    name, now = source.describe(), source.options()
-    if name == env and (forgotten := set(options) - set(now)):
-        raise ValueError(f"This was made with env_kwargs {sorted(forgotten)}. Pass them again.")
-    changed = [key for key in now if options.get(key, "") not in (None, now[key])]
-    if env not in gym.registry or (name == env and not changed):
-        return None
-    change = f"goes on with {name}" if name != env else f"now has other {changed}"
-    return f"was made on {env}, and {change}"
+def _check_name_and_options(journal: Journal, source: Source, simulator: Simulator) -> None:
+    """Refuse another id or other `env_kwargs`. The loop then replays some episodes, too."""
+    spec, before, now = simulator.env.spec, journal.env_options, source.options()
+    name = source.describe() if source.is_id else spec and spec.id
+    if journal.env not in gym.registry or not name:
+        return
+    advice = "For another task, start a new job with this one's policy."
+    if name != journal.env:
+        raise ValueError(f"This was made on {journal.env}, and not on {name}. {advice}")
+    if source.is_id and before is not None:
+        if forgotten := set(before) - set(now):
+            raise ValueError(f"This was made with env_kwargs {sorted(forgotten)}. Pass them again.")
+        if changed := [key for key in now if before.get(key, "") not in (None, now[key])]:
+            raise ValueError(f"This was made with other env_kwargs {changed}. {advice}")
 
 
-def _trainer(journal: Journal, source: Source, simulator: Simulator, n_jobs: int | None) -> Trainer:
+def _run(
+    journal: Journal,
+    source: Source,
+    simulator: Simulator,
+    budget: Budget,
+    n_jobs: int | None,
+    checkpoint: storage.PathLike | None,
+    callback: Callback | None,
+    progress: bool,
+) -> Any:
+    """Run the loop, and tell the user what there is to say about its end."""
     workers, method = count_workers(source, n_jobs), journal.settings
     if workers > 1 and method.plays_one_episode:
         jobs.warn(f"{method.name} learns from one episode at a time, so n_jobs cannot speed it up.")
         workers = 1
     if workers > 1 and not simulator.is_slow(journal.start):  # sending would cost more than playing
         simulator.threads, workers = workers, 1
-    return Trainer(journal, source, simulator, workers)
+    began_at = journal.position.progress.iteration
+    trainer = Trainer(
+        journal, source, simulator, workers=workers, checkpoint=checkpoint, callback=callback
+    )
+    with suppress(KeyboardInterrupt):
+        trainer.advance(budget, progress)
+    job = trainer.view()
+    if isinstance(job, Posterior):
+        for message in job.warnings:
+            jobs.warn(message, SamplingWarning)
+        if job.held_back and (job.settings["regret"] or job.template.has_priors):
+            jobs.warn(
+                f"The prior, and not the task, holds back {', '.join(job.held_back[:8])}: the "
+                "draws press against its edge. For better policies, widen the prior."
+            )
+    elif job.interrupted:
+        jobs.warn(f"Interrupted. This is the run so far: {job}")
+    elif fault := complaint(journal, began_at):
+        jobs.warn(fault, jobs.TrainingWarning)
+    return job
 
 
-def _finish(
-    trainer: Trainer,
-    budget: Budget,
-    checkpoint: storage.PathLike | None,
-    callback: Callback | None,
-    progress: bool,
-) -> Run:
-    journal = trainer.journal
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function that takes the run. Got {callback!r}.")
-    file = None if checkpoint is None else Checkpoint(checkpoint, journal)
+def load(path: storage.PathLike, policy: Rule | None = None) -> Any:
+    """The `Run` or `Posterior` that its `save` wrote. No code in the file is ever run.
 
-    def should_stop() -> bool:
-        if file:
-            file.save_if_due()
-        try:
-            answer = None if callback is None else callback(Run(journal))
-        except Exception as error:
-            raise RuntimeError(f"The callback raised {error!r}.") from error
-        return answer is True or answer is np.True_  # a count from `file.write` is no answer
+    Args:
+        path: The file.
+        policy: The rule that it was made with, if any. Without it, the parameters can be read,
+            but nothing can act or be resumed.
 
+    Raises:
+        ValueError: The file is damaged, is not from rlbayes, or is from a newer version.
+    """
+    header, arrays = storage.read(path)
+    methods: Any = SAMPLERS if header.get("kind") == "posterior" else ALGORITHMS
+    if isinstance(name := header.get("algorithm"), str) and name not in methods:
+        raise ValueError(
+            f"{path} is a run of {name!r}, which this copy of rlbayes does not know. Upgrade it "
+            "or, if the algorithm is your own, add its class to rlbayes.algorithms.ALGORITHMS."
+        )
     try:
-        review = journal.start.is_trained
-        trainer.advance(budget, progress=progress, review=review, should_stop=should_stop)
-    except KeyboardInterrupt:
-        journal.interrupted = True
-        jobs.warn(f"Interrupted. This is the run so far: {Run(journal)}")
-    else:
-        if message := complaint(journal):
-            jobs.warn(message, jobs.TrainingWarning)
-    finally:
-        if file:
-            file.finish()
-    return Run(journal)
+        journal = Journal.restore(header, arrays, methods[name](**header["settings"]), policy)
+        return Posterior(journal) if journal.result else Run(journal)
+    except storage.WrongRule as error:
+        raise ValueError(f"policy= does not fit {path}. {error}") from None
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise storage.damaged(path, error) from None

@@ -14,9 +14,8 @@ from rlbayes.algorithms.base import Algorithm
 from rlbayes.experiments.plans import TEST_EPISODES, Budget, TestPlan
 from rlbayes.experiments.study import MAX_SEEDS, Outcome, Study
 from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.remote import count_workers
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.rollouts.workers import Workers
+from rlbayes.rollouts.workers import Disagreement, Workers, count_workers
 
 if TYPE_CHECKING:
     import optuna
@@ -93,20 +92,29 @@ def tune(
 
     rows: list[dict[str, Any]] = []
     bar = jobs.progress_bar(trials, "trials", "tune", progress)
-    with bar, _search(sampler_seed) as search, source.open() as simulator:
-        study = Study.prepare(source, simulator, [settings], policy, budget, plan)
-        workers = Workers(source, simulator, count, study.probe)
-        try:
-            for _ in range(trials):
+
+    def try_all() -> None:
+        with _search(sampler_seed) as search:
+            while len(rows) < trials:
                 trial = search.ask()
                 values = {name: _suggest(trial, settings, name, ranges[name]) for name in ranges}
-                candidate = dataclasses.replace(settings, **values)
-                runs = list(workers.map(study.train, [(candidate, each) for each in tuning_seeds]))
+                calls = [(dataclasses.replace(settings, **values), x, False) for x in tuning_seeds]
+                runs = list(study.outcomes(simulator, workers, calls))
                 error = next((run.error for run in runs if run.error), None)
                 score = -np.inf if error else float(np.mean([_score(run, budget) for run in runs]))
                 search.tell(trial, score)
                 rows.append({**values, "score": score, "error": error})
-                bar.update()
+                bar.update(len(rows) - bar.n)
+
+    with bar, source.open() as simulator:
+        study = Study.prepare(source, simulator, [settings], policy, budget, plan)
+        try:
+            with Workers(source, study.policy, count, study.probe.repeats) as workers:
+                try:
+                    try_all()
+                except Disagreement:
+                    rows.clear()
+                    try_all()
         except KeyboardInterrupt:
             if not rows:
                 raise

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from rlbayes import checks
@@ -20,8 +20,13 @@ KINDS = {
 
 
 class BasePolicy:
-    """What single and averaged policies share: a shape, and ways to act."""
+    """What all policies share: a shape, and ways to act. The defaults are those of a network."""
 
+    has_scores = True  # whether log π(a|s) and its gradient are known
+    has_priors = False  # of its own, in place of N(0, prior_scale² I)
+    is_compiled = True  # whether it acts without running Python code
+    is_average = False  # over many draws of the parameters
+    function: Any = None  # the user's code, which acts in place of a network
     kind: str
     observations: Observations
     actions: Actions
@@ -74,6 +79,10 @@ class BasePolicy:
             return mean + np.exp(log_sd) * self.rng.standard_normal(mean.shape)
         # With Gumbel noise added, the largest logit is a draw from their softmax.
         return network.most_probable(net, z + self.rng.gumbel(size=z.shape))
+
+    def in_units(self, points: np.ndarray) -> np.ndarray:
+        """Parameter vectors of this policy, as its `natural` form would take them."""
+        return points
 
     def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         """Refuse an environment that this policy cannot observe, or act in."""
@@ -160,9 +169,11 @@ class Policy(BasePolicy):
         """The reverse of `standardised`."""
         return self
 
-    def in_units(self, points: np.ndarray) -> np.ndarray:
-        """Parameter vectors of this policy, as its `natural` form would take them."""
-        return points
+    def describe(self) -> dict[str, Any]:
+        """What fixes its behaviour beside its spaces and parameters, as JSON."""
+        net = self.network
+        gains = [net.input_gain, net.output_gain]
+        return {"hidden": net.hidden, "ranges": self.ranges.tolist(), "gains": gains}
 
     def averaged(self, draws: np.ndarray) -> BasePolicy:
         """The mean of π(a|s, θ) over these parameter vectors."""
@@ -196,7 +207,7 @@ class Policy(BasePolicy):
         return matrix
 
     def __repr__(self) -> str:
-        head = "Gaussian" if isinstance(self.actions.space, spaces.Box) else "categorical"
+        head = "Gaussian" if self.actions.is_continuous else "categorical"
         return f"Policy({self.kind}, {head}, {self.network.size} parameters)"
 
 
@@ -205,6 +216,8 @@ class AveragedPolicy(BasePolicy):
 
     Its deterministic action is the most probable one, or the mean of a continuous one.
     """
+
+    is_average = True
 
     def __init__(self, policy: Policy, draws: np.ndarray) -> None:
         self.kind, self.network = policy.kind, policy.network

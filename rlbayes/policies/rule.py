@@ -43,6 +43,8 @@ class Rule(Policy):
         names: The parameters' names, in order.
     """
 
+    has_scores, has_priors = False, True
+
     def __init__(
         self,
         function: Callable[[np.ndarray, Any], Any] | None,
@@ -57,6 +59,7 @@ class Rule(Policy):
             len(self.priors), self.observations.levels, self.actions.levels
         )
         self.is_standard = self._is_set = False
+        self.is_compiled = function is not None and is_jitted(function)
         self.members = priors.from_normal(self.priors, np.zeros((1, len(self.priors))))
         self.weights = np.ones(1)
         self.rng = checks.generator(0, checks.Stream.POLICY, 1)
@@ -69,10 +72,6 @@ class Rule(Policy):
     def is_trained(self) -> bool:
         """Whether it was given parameters. A new rule has its priors' medians."""
         return self._is_set
-
-    @property
-    def is_compiled(self) -> bool:
-        return self.function is not None and is_jitted(self.function)
 
     def with_parameters(self, parameters: ArrayLike | Mapping[str, float]) -> "Rule":
         """The same rule with other parameters: a list in their order, or a mapping by name."""
@@ -104,8 +103,14 @@ class Rule(Policy):
     def averaged(self, draws: np.ndarray) -> "AveragedRule":
         return AveragedRule(self.natural(), self.in_units(draws))
 
-    def check_function(self) -> Callable[[np.ndarray, Any], Any]:
-        """The function, unless the rule came from a file without it."""
+    def describe(self) -> dict[str, Any]:
+        return {"names": self.names, "is_set": self.is_trained}
+
+    def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        super().check_spaces(observation_space, action_space)
+        self._usable_function()
+
+    def _usable_function(self) -> Callable[[np.ndarray, Any], Any]:
         if self.function is None:
             raise ValueError(
                 "A file holds no code, so this rule cannot act. Use rb.load(path, policy=rule)."
@@ -114,7 +119,7 @@ class Rule(Policy):
 
     def player(self, theta: np.ndarray, deterministic: bool, key: int) -> Player:
         """What acts in the episode with this key. `theta` is in the user's units."""
-        return partial(self.check_function(), theta.copy())
+        return partial(self._usable_function(), theta.copy())
 
     def output_table(self, draws: np.ndarray, rows: np.ndarray) -> np.ndarray:
         choices = np.array([self._choices(theta, rows, True, 0) for theta in self.in_units(draws)])
@@ -151,14 +156,10 @@ class AveragedRule(Rule):
     """
 
     def __init__(self, rule: Rule, draws: np.ndarray) -> None:
-        vars(self).update(vars(rule))
+        vars(self).update(vars(rule), is_compiled=False, is_average=True)
         self._rule, self._draws = rule, rule.checked(draws)
         count = min(len(draws), MOST_VOTERS)
         self._voters = self._draws[np.linspace(0, len(draws) - 1, count).astype(int)]
-
-    @property
-    def is_compiled(self) -> bool:
-        return False
 
     def player(self, theta: np.ndarray, deterministic: bool, key: int) -> Player:
         rng = np.random.default_rng(key)
@@ -185,20 +186,20 @@ class Outsider(Rule):
 
     def __init__(self, model: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
         unused = {"unused": priors.Table(np.zeros(1), np.zeros(1))}
-        super().__init__(None, unused, observation_space, action_space)
-        self.kind, self.model = "fixed", model
+        super().__init__(model, unused, observation_space, action_space)
+        self.kind, self.is_compiled = "fixed", False
 
     @staticmethod
     def accepts(model: Any) -> bool:
         return (hasattr(model, "predict") or callable(model)) and not isinstance(model, type)
 
     def player(self, theta: np.ndarray, deterministic: bool, key: int) -> Player:
-        if not hasattr(self.model, "predict"):
-            return self.model
+        if not hasattr(self.function, "predict"):
+            return self.function
         memory: dict[str, Any] = {}
 
         def act(observation: Any) -> Any:
-            answer = self.model.predict(observation, deterministic=deterministic, **memory)
+            answer = self.function.predict(observation, deterministic=deterministic, **memory)
             if not (isinstance(answer, tuple) and len(answer) == 2):
                 raise TypeError("predict must return (action, state), as Stable-Baselines3's does.")
             if answer[1] is not None:
@@ -208,4 +209,4 @@ class Outsider(Rule):
         return act
 
     def __repr__(self) -> str:
-        return f"Outsider({self.model!r})"
+        return f"Outsider({self.function!r})"

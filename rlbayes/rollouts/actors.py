@@ -3,7 +3,7 @@
 An actor keeps the latest step in `record`: its observation, its choice, and room for its reward.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -61,17 +61,20 @@ class NetworkActor(_Actor):
 class RuleActor(_Actor):
     """Calls the user's function with the observation just as the environment gave it."""
 
-    def __init__(self, batch: Batch, rule: Rule) -> None:
+    def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
+        rule = cast(Rule, batch.policy)
         self._batch, self._rule, self._taken = batch, rule, rule.actions
-        self._values, self._keys = rule.in_units(batch.parameters), batch.episode_keys.tolist()
+        self._values, self._keys = rule.in_units(batch.parameters), batch.keys
         self._rows, self._is_shifted = self._row.reshape(1, -1), self._seen.start.any()
         self._choice_of = {int(action): choice for choice, action in enumerate(self._listed)}
-        self.begin(0)
 
     def begin(self, job: int) -> None:
-        theta = self._values[job // self._batch.shape[1]]
-        self._player = self._rule.player(theta, self._batch.deterministic, self._keys[job])
+        theta, key = (
+            self._values[job // self._keys.shape[1]],
+            self._keys.flat[job % self._keys.size],
+        )
+        self._player = self._rule.player(theta, self._batch.deterministic, int(key))
 
     def act(self, observation: Any) -> Any:
         self._note(observation)

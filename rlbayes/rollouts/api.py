@@ -1,6 +1,5 @@
 """The low-level way in: make a policy, and simulate it."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +9,9 @@ from numpy.typing import ArrayLike
 from rlbayes import checks
 from rlbayes.policies import priors as distributions
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import AveragedRule, Outsider, Rule, check_arguments
+from rlbayes.policies.rule import Outsider, Rule, check_arguments
 from rlbayes.rollouts.fitting import acting_policy, blank_policy, fitted_policy
-from rlbayes.rollouts.metrics import checked_names
-from rlbayes.rollouts.simulator import NOTHING, Episodes
+from rlbayes.rollouts.simulator import Episodes, check_trace
 from rlbayes.rollouts.source import EnvLike, Source
 
 
@@ -111,13 +109,13 @@ def rollout(
     >>> rollout("CartPole-v1", policy, [policy.parameters] * 3, episodes=5).returns.shape
     (3, 5)
     """
-    if not isinstance(policy, Policy) or isinstance(policy, AveragedRule):
+    if not isinstance(policy, Policy) or policy.is_average:
         raise TypeError(f"policy must come from make_policy, make_rule or a run. Got {policy!r}.")
     matrix = policy.members if parameters is None else policy.checked(parameters)
     source = Source(env, env_kwargs)
     threads = None if threads is None else checks.whole("threads", threads)
     keys, greedy = _keys(episodes, seed), checks.flag("deterministic", deterministic)
-    names = checked_names(metrics)
+    names = checks.names(metrics)
     with source.open(threads) as simulator:
         policy.check_spaces(simulator.observation_space, simulator.action_space)
         return simulator.run(policy, matrix, keys, deterministic=greedy, metrics=names)
@@ -143,7 +141,7 @@ def evaluate(
         episodes: How many episodes.
         seed: Fixes the result. Training never uses these episodes, whatever its seed.
         deterministic: Take the most probable action, or the mean one.
-        trace: Keep every step's observation, action and reward.
+        trace: Keep every step's observation, action and reward, and the last observations.
         metrics: Keys of `info` to sum over each episode, into the result's `metrics`.
         env_kwargs: Arguments for `gymnasium.make`, with an id.
 
@@ -158,23 +156,25 @@ def evaluate(
             "The first argument must be a policy, such as run.policy, or a function of the "
             f"observation. Got {policy!r}."
         )
-    source, keys, names = Source(env, env_kwargs), _keys(episodes, seed), checked_names(metrics)
+    source, keys, names = Source(env, env_kwargs), _keys(episodes, seed), checks.names(metrics)
     greedy, trace = checks.flag("deterministic", deterministic), checks.flag("trace", trace)
     with source.open() as simulator:
         policy = acting_policy(simulator, policy)
+        if trace:
+            check_trace(policy, keys.size)
         result = simulator.run(
             policy, policy.members, keys, deterministic=greedy, trace=trace, metrics=names
-        )
-    sums = {name: values[0] for name, values in result.metrics.items()}
-    result = dataclasses.replace(
-        result, returns=result.returns[0], lengths=result.lengths[0], metrics=sums
-    )
+        ).reshaped(-1)
     if not trace:
         return result
-    observations = result.observations + policy.observations.start
-    actions = policy.actions.decode(result.actions)
-    choices = NOTHING if greedy or isinstance(policy, Rule) else result.actions
-    return dataclasses.replace(result, observations=observations, actions=actions, choices=choices)
+    if policy.has_scores and not (greedy or policy.is_average):
+        result = result.under(policy, policy.members[0])
+    start = policy.observations.start
+    return result._replace(
+        observations=result.observations + start,
+        last_observations=result.last_observations + start,
+        decoder=policy.actions,
+    )
 
 
 def _keys(episodes: int, seed: int) -> np.ndarray:

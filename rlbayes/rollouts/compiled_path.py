@@ -1,6 +1,6 @@
 """The simulator for environments whose dynamics are compiled."""
 
-import dataclasses
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,10 +11,8 @@ import numpy as np
 from rlbayes import _engine, checks
 from rlbayes._engine import Jobs, Status
 from rlbayes.compiled import CompiledEnv
-from rlbayes.policies.rule import Rule
 from rlbayes.policies.spaces import Actions
 from rlbayes.rollouts.gymnasium_path import GymnasiumSimulator
-from rlbayes.rollouts.metrics import unreported
 from rlbayes.rollouts.simulator import (
     DIVERGED,
     ENDLESS,
@@ -24,10 +22,14 @@ from rlbayes.rollouts.simulator import (
     Simulator,
     UnusableEnvironmentError,
     Update,
+    check_trace,
+    divided,
+    unreported,
 )
 
 STEPS_PER_CALL = 20_000_000  # Python notices Ctrl-C only between calls
 STEPS_PER_THREAD = 250_000  # with less work than this, starting a thread does not pay
+TRACED_PER_CALL = 1_000_000
 _REHEARSED: set[tuple[Any, ...]] = set()
 
 
@@ -42,11 +44,11 @@ def _rehearse(env: CompiledEnv, horizon: int | None) -> None:
 
 
 class _Keyed(gym.Wrapper[Any, Any, Any, Any]):
-    """Compiled dynamics for a policy written in Python, with the luck of a batch's keys."""
+    """Compiled dynamics for a policy written in Python, with the random numbers of a batch."""
 
-    def __init__(self, env: CompiledEnv, batch: Batch) -> None:
+    def __init__(self, env: CompiledEnv, batch: Batch, jobs: range) -> None:
         super().__init__(env)
-        self._episodes = map(env.keyed, batch.episode_keys)
+        self._episodes = (env.keyed(batch.keys.flat[job % batch.keys.size]) for job in jobs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.env = next(self._episodes)
@@ -59,6 +61,7 @@ class CompiledSimulator(Simulator):
     path = "compiled"
 
     def __init__(self, env: CompiledEnv, horizon: int | None, threads: int | None) -> None:
+        super().__init__()
         _rehearse(env, horizon)
         self.env: CompiledEnv = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -71,81 +74,91 @@ class CompiledSimulator(Simulator):
         self._dynamics = _engine.Dynamics(env.constants, limits, cut_at, horizon is not None)
         self._pointers: dict[Any, Any] = {}  # to updates and rules
 
-    def _jobs(self, batch: Batch) -> Jobs:
-        keys, (actors, episodes) = batch.keys.ravel(), batch.shape
+    def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
+        rows = self.env.info_rows
+        for name in batch.metrics:
+            if name not in rows:
+                remedy = "Name a row of the state with CompiledEnv(..., info=...)."
+                raise unreported(name, rows, remedy)
+        if self.is_slow(batch.policy):
+            yield from self._play_in_python(batch, jobs)
+            return
+        most = max(STEPS_PER_CALL // (self.horizon or 1000), 64) * self.threads
+        if batch.trace:  # so that one that will be too large is refused early
+            most = max(TRACED_PER_CALL // (self.horizon or 1000), 64)
+        for stretch in self.stretches(jobs, 100, most):
+            played = self._play(batch, stretch, self._dynamics)
+            if batch.metrics:  # the same episodes, with each row in place of the reward
+                again, sums = batch._replace(trace=False), {}
+                for name in batch.metrics:
+                    dynamics = self._dynamics._replace(summed_row=rows[name])
+                    sums[name] = self._play(again, stretch, dynamics).returns
+                played = played._replace(metrics=sums)
+            yield played
+
+    def _play_in_python(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
+        env: gym.Env[Any, Any] = _Keyed(self.env, batch, jobs)
+        if self._dynamics.is_limited:
+            env = gym.wrappers.TimeLimit(env, self._dynamics.horizon)
+        inner = GymnasiumSimulator(env)
+        inner.steps, inner.episodes, inner.limit = self.steps, self.episodes, self.limit
+        for part in inner.play(batch, jobs):
+            yield part
+            inner.steps, inner.episodes = self.steps, self.episodes
+
+    def _jobs(self, batch: Batch, stretch: range) -> Jobs:
+        keys, count, each = batch.keys.ravel(), len(stretch), batch.keys.shape[1]
+        if count < len(keys):
+            keys = keys[np.arange(stretch.start, stretch.stop) % len(keys)]
+        elif stretch.start:
+            keys = np.roll(keys, -stretch.start)
         checks.fits_in_memory("The start states", keys.size * self._rows, "Split the call.")
         starts = _engine.start_states(self._reset, self._rows, self._dynamics.constants, keys)
-        count = actors * episodes
-        return Jobs(keys, starts, episodes, 0, np.zeros(count), np.zeros(count, np.int64))
+        results = np.zeros(count), np.zeros(count, np.int64), np.ones(count, bool)
+        last_rows = np.empty((count * batch.trace, batch.policy.observations.size))
+        return Jobs(keys, starts, each, stretch.start, *results, last_rows)
 
-    def play(self, batch: Batch) -> Episodes:
-        rows = self.env.info_rows
-        for name in set(batch.metrics) - set(rows):
-            remedy = "Name a row of the state with CompiledEnv(..., info=...)."
-            raise unreported(name, rows, remedy)
-        if self.is_slow(batch.policy):
-            return self._play_in_python(batch)
-        played = self._play(batch, self._dynamics)
-        if not batch.metrics:
-            return played
-        again, sums = batch._replace(trace=False), {}
-        for name in batch.metrics:  # the same episodes, with that row in place of the reward
-            sums[name] = self._play(again, self._dynamics._replace(summed_row=rows[name])).returns
-        return dataclasses.replace(played, metrics=sums)
-
-    def _play_in_python(self, batch: Batch) -> Episodes:
-        env: gym.Env[Any, Any] = _Keyed(self.env, batch)
-        simulator = GymnasiumSimulator(
-            gym.wrappers.TimeLimit(env, self.horizon) if self.horizon else env
-        )
-        simulator.episodes = self.episodes
-        return simulator.play(batch)
-
-    def _play(self, batch: Batch, dynamics: _engine.Dynamics) -> Episodes:
-        jobs, actors, policy = self._jobs(batch), batch.actors, batch.policy
-        rule = _engine.no_rule()
-        if isinstance(policy, Rule):
+    def _play(self, batch: Batch, stretch: range, dynamics: _engine.Dynamics) -> Episodes:
+        actors, policy, rule = batch.actors, batch.policy, _engine.no_rule()
+        if policy.function:
             if policy.function not in self._pointers:
                 seen = policy.observations
                 pointer = _engine.rule_pointer(policy.function, seen.size, bool(seen.levels.any()))
                 self._pointers[policy.function] = pointer
             rule = self._pointers[policy.function]
             dynamics = dynamics._replace(limits=policy.actions.limits.astype(np.float32))
-        results = jobs.returns.reshape(-1, jobs.episodes), jobs.lengths.reshape(-1, jobs.episodes)
 
-        def play(part: Jobs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            outcome = _engine.simulate(self._step, rule, dynamics, actors, part, batch.trace)
+        def play(part: range) -> Episodes:
+            jobs = self._jobs(batch, part)
+            outcome = _engine.simulate(self._step, rule, dynamics, actors, jobs, batch.trace)
             status, job, step, trace = outcome
-            self._check(status, part.first + job, step)
-            return trace
+            self._check(status, part.start - stretch.start + job, step, batch)
+            return self._episodes(jobs, *((jobs.last_rows, *trace) if batch.trace else ()))
 
-        count = len(jobs.returns)
-        work = count * (self.horizon or 1000)
-        if batch.trace or work < STEPS_PER_THREAD:
-            return Episodes(*results, *play(jobs))
-        threads = max(1, min(self.threads, work // STEPS_PER_THREAD, count // 128))
-        calls_each = max(1, min(work // STEPS_PER_CALL, count // 64) // threads)
-        parts = jobs.split(threads * calls_each)
-        if threads == 1:
-            list(map(play, parts))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(play, parts))
-        return Episodes(*results)
+        work = len(stretch) * (self.horizon or 1000)
+        threads = min(self.threads, work // STEPS_PER_THREAD, len(stretch) // 128)
+        if batch.trace or threads < 2:
+            return play(stretch)
+        with ThreadPoolExecutor(threads) as pool:
+            return Episodes.joined(list(pool.map(play, divided(stretch, threads))))
+
+    def _episodes(self, jobs: Jobs, *trace: Any) -> Episodes:
+        truncated = jobs.lengths == self._dynamics.horizon
+        return Episodes(jobs.returns, jobs.lengths, jobs.terminated, truncated, *trace)
 
     def _play_online(self, batch: Batch, update: Update, learner: Any) -> Episodes:
         if update not in self._pointers:
             rows = numba.float64[:, ::1]
             arguments = numba.typeof(learner), rows, rows, numba.float64, numba.boolean
             self._pointers[update] = _engine.pointer(update, numba.boolean(*arguments))
-        jobs = self._jobs(batch)
+        jobs = self._jobs(batch, range(1))
         status, step = _engine.simulate_online(
             self._step, self._dynamics, batch.actors, jobs, self._pointers[update], learner
         )
-        self._check(status, 0, step)
-        return Episodes(jobs.returns, jobs.lengths)
+        self._check(status, 0, step, batch)
+        return self._episodes(jobs)
 
-    def _check(self, status: int, job: int, step: int) -> None:
+    def _check(self, status: int, job: int, step: int, batch: Batch) -> None:
         if status == Status.FINE:
             return
         if status == Status.TOO_LONG:
@@ -156,7 +169,7 @@ class CompiledSimulator(Simulator):
         if status == Status.DIVERGED:
             raise FloatingPointError(DIVERGED)
         if status == Status.TOO_LARGE:
-            checks.fits_in_memory("The trace", np.inf, "Trace fewer episodes.")
+            check_trace(batch.policy, checks.MAX_STORED_NUMBERS)
         where = f"At step {step} of episode {self.episodes + job + 1}"
         if status == Status.BAD_ACTION:
             raise SimulationError(

@@ -7,8 +7,8 @@ import numpy as np
 from rlbayes import checks
 from rlbayes.checks import Stream
 from rlbayes.policies import scaling
-from rlbayes.policies.policy import KINDS, AveragedPolicy, BasePolicy, Policy
-from rlbayes.policies.rule import AveragedRule, Outsider, check_arguments
+from rlbayes.policies.policy import KINDS, BasePolicy, Policy
+from rlbayes.policies.rule import Outsider, check_arguments
 from rlbayes.policies.spaces import Observations
 from rlbayes.rollouts.simulator import Simulator
 
@@ -32,7 +32,7 @@ def blank_policy(
         hidden: The number of tanh units in an "mlp".
     """
     spaces = simulator.observation_space, simulator.action_space
-    if isinstance(policy, AveragedPolicy | AveragedRule):
+    if isinstance(policy, BasePolicy) and policy.is_average:
         raise TypeError(
             "An averaged policy has no single parameter vector. Pass run.policy, or "
             "posterior.template.with_parameters(draw)."

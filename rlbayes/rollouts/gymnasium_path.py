@@ -5,18 +5,16 @@ environment that shares nothing between its instances and remembers nothing betw
 """
 
 import array
-import dataclasses
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rlbayes import checks, jobs
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.actors import NetworkActor, RuleActor
-from rlbayes.rollouts.metrics import Tally
 from rlbayes.rollouts.simulator import (
     DIVERGED,
     ENDLESS,
@@ -26,6 +24,8 @@ from rlbayes.rollouts.simulator import (
     Simulator,
     UnusableEnvironmentError,
     Update,
+    check_trace,
+    unreported,
 )
 
 OLD_INTERFACE = (
@@ -33,10 +33,11 @@ OLD_INTERFACE = (
     "(observation, info), and step returns (observation, reward, terminated, truncated, info). "
     "Update it, or wrap it with the shimmy package."
 )
+SECONDS_A_PART = 1.0  # progress bars and checkpoints follow the episodes this often
 _SEQUENCES = np.ndarray, list, tuple
 # Called after each step, with a row of its observation, choice and reward, the next observation,
 # and whether the episode terminated.
-Watcher = Callable[[np.ndarray, Any, bool], None]
+OnStep = Callable[[np.ndarray, Any, bool], None]
 
 
 def layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
@@ -51,41 +52,45 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
 
 
 class GymnasiumSimulator(Simulator):
-    """Steps `env` from Python. It `is_ours` if it was made for this simulator alone."""
+    """Steps `env` from Python."""
 
     path = "Gymnasium"
 
-    def __init__(
-        self, env: gym.Env[Any, Any], is_ours: bool = False, is_quiet: bool = True
-    ) -> None:
-        self.env, self.is_ours, self.horizon = env, is_ours, time_limit(env)
-        self._is_quiet = is_quiet
+    def __init__(self, env: gym.Env[Any, Any], is_quiet: bool = True) -> None:
+        super().__init__()
+        self.env, self.horizon = env, time_limit(env)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._is_limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env))
+        self._unwarned = set() if is_quiet else {"action_mask"}
 
-    def close(self) -> None:
-        """Close the environment. If that fails, the work done on it is still worth having."""
-        try:
-            self.env.close()
-        except Exception as error:
-            jobs.warn(f"The environment failed to close: {error!r}")
-
-    def play(self, batch: Batch) -> Episodes:
-        if not batch.trace:
-            return self._episodes(batch, None)
-        log = array.array("d")
+    def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
+        policy = batch.policy
+        actor = NetworkActor(batch) if policy.has_scores else RuleActor(batch)
+        tally = Tally(batch.metrics) if batch.metrics else None
+        trace, ends, steps = array.array("d"), list[tuple[Any, ...]](), 0
 
         def keep(record: np.ndarray, *_: object) -> None:
-            log.frombytes(record.tobytes())
-            if len(log) > checks.MAX_STORED_NUMBERS:
-                checks.fits_in_memory("The trace", len(log), "Trace fewer episodes.")
+            trace.frombytes(record.tobytes())
+            if len(trace) > checks.MAX_STORED_NUMBERS:
+                check_trace(policy, len(trace))
 
-        played, seen = self._episodes(batch, keep), batch.policy.observations.size
-        table = np.frombuffer(log).reshape(played.lengths.sum(), -1)
-        rows, choices, rewards = (part.copy() for part in np.split(table, [seen, -1], axis=1))
-        return dataclasses.replace(
-            played, observations=rows, actions=choices, rewards=rewards[:, 0]
-        )
+        while jobs and self.steps < self.limit:
+            deadline, left = time.monotonic() + SECONDS_A_PART, self.limit - self.steps
+            try:
+                for job in jobs:
+                    number = self.episodes + len(ends)
+                    on_step = keep if batch.trace else None
+                    ends.append(self._episode(batch, job, number, actor, on_step, tally))
+                    steps += ends[-1][1]
+                    if steps >= left or time.monotonic() > deadline:
+                        break
+            finally:  # whatever has stopped this episode, the earlier ones are kept
+                if ends:
+                    yield _gathered(batch, ends, trace)
+            jobs, trace, ends, steps = jobs[len(ends) :], array.array("d"), [], 0
+        if tally and (missing := set(batch.metrics) - tally.seen):
+            remedy = "If it is only rare, report 0 at the other steps."
+            raise unreported(missing.pop(), tally.seen, remedy)
 
     def _play_online(self, batch: Batch, update: Update, learner: Any) -> Episodes:
         seen = batch.policy.observations
@@ -95,49 +100,50 @@ class GymnasiumSimulator(Simulator):
             if not update(learner, rows, record[None, seen.size : -1], record[-1], terminated):
                 raise FloatingPointError(DIVERGED)
 
-        return self._episodes(batch, learn)
+        end = self._episode(batch, 0, self.episodes, NetworkActor(batch), learn, None)
+        return _gathered(batch, [end], b"")
 
-    def _episodes(self, batch: Batch, watch: Watcher | None) -> Episodes:
-        policy, step = batch.policy, self.env.step
-        actor = RuleActor(batch, policy) if isinstance(policy, Rule) else NetworkActor(batch)
-        returns, lengths = [], []
-        longest = math.inf if self._is_limited else checks.MAX_EPISODE_STEPS
-        # 31 bits suit every way of seeding that an environment may use inside.
-        seeds = (batch.episode_keys >> np.uint64(33)).tolist()
-        tally = Tally(batch.metrics, len(seeds)) if batch.metrics else None
+    def _episode(
+        self,
+        batch: Batch,
+        job: int,
+        number: int,
+        actor: NetworkActor | RuleActor,
+        on_step: OnStep | None,
+        tally: "Tally | None",
+    ) -> tuple[Any, ...]:
+        """The return, the length, the two ways of ending, the last observation and the metrics."""
+        step, longest = self.env.step, math.inf if self._is_limited else checks.MAX_EPISODE_STEPS
+        total, length, terminated, truncated = 0.0, 0, False, False
+        sums = [0.0] * len(batch.metrics)
         try:
-            for job, seed in enumerate(seeds):
-                actor.begin(job)
-                total, length, terminated, truncated = 0.0, 0, False, False
-                observation, info = self._reset(seed)
-                if not self._is_quiet:
-                    self._mention_mask(info)
-                while not (terminated or truncated):
-                    if length == longest:
-                        raise UnusableEnvironmentError(ENDLESS)
-                    action = actor.act(observation)
-                    length += 1
-                    observation, reward, terminated, truncated, info = step(action)
-                    reward = _number(reward)
-                    total += reward
-                    if tally:
-                        tally.add(job, info)
-                    if watch:
-                        actor.record[-1] = reward
-                        watch(actor.record, observation, bool(terminated))
-                if not self._is_quiet:
-                    self._mention_mask(info)
-                returns.append(total)
-                lengths.append(length)
+            actor.begin(job)
+            # 31 bits suit every way of seeding that an environment may use inside.
+            observation, info = self._reset(int(batch.keys.flat[job % batch.keys.size]) >> 33)
+            self._mention_mask(info)
+            while not (terminated or truncated):
+                if length == longest:
+                    raise UnusableEnvironmentError(ENDLESS)
+                action = actor.act(observation)
+                length += 1
+                observation, reward, terminated, truncated, info = step(action)
+                reward = _number(reward)
+                total += reward
+                if tally:
+                    tally.add(sums, info)
+                if on_step:
+                    actor.record[-1] = reward
+                    on_step(actor.record, observation, bool(terminated))
+            self._mention_mask(info)
+            last = batch.policy.observations.flattened([observation])[0] if batch.trace else None
         except (UnusableEnvironmentError, Warning):
             raise
         except Exception as error:
             if "expected 5, got 4" in str(error):  # here, or in one of its wrappers
                 raise UnusableEnvironmentError(OLD_INTERFACE) from error
-            where = f"step {length} of episode {self.episodes + job + 1}"
+            where = f"step {length} of episode {number + 1}"
             raise SimulationError(f"At {where}, {type(error).__name__}: {error}") from error
-        shape, sums = batch.shape, tally.sums(batch.shape) if tally else {}
-        return Episodes(np.reshape(returns, shape), np.reshape(lengths, shape), metrics=sums)
+        return total, length, bool(terminated), bool(truncated), last, *sums
 
     def _reset(self, seed: int) -> Any:
         outcome = self.env.reset(seed=seed)
@@ -146,12 +152,45 @@ class GymnasiumSimulator(Simulator):
         return outcome
 
     def _mention_mask(self, info: Any) -> None:
-        if isinstance(info, dict) and "action_mask" in info:
-            self._is_quiet = True
+        if self._unwarned and isinstance(info, dict) and "action_mask" in info:
+            self._unwarned.clear()  # for the copies that `aside` has made, too
             jobs.warn(
                 'rlbayes does not use info["action_mask"], so policies may take any action. The '
                 "environment must accept them all, or be wrapped so that it does."
             )
+
+
+def _gathered(batch: Batch, ends: list[tuple[Any, ...]], trace: Any) -> Episodes:
+    returns, lengths, terminated, truncated, last, *sums = map(np.array, zip(*ends, strict=True))
+    metrics = dict(zip(batch.metrics, sums, strict=True))
+    played = Episodes(returns, lengths, terminated, truncated, metrics=metrics)
+    if not batch.trace:
+        return played
+    seen = batch.policy.observations
+    table = np.frombuffer(trace).reshape(-1, seen.size + len(batch.policy.actions.levels) + 1)
+    steps = (part.copy() for part in np.split(table[: lengths.sum()], [seen.size, -1], axis=1))
+    rows, choices, rewards = steps
+    return Episodes(*played[:4], last - seen.start, rows, choices, rewards[:, 0], metrics=metrics)
+
+
+class Tally:
+    """Sums what an environment reports in `info`. A step that leaves a name out adds nothing."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names, self.seen = names, set[Any]()
+
+    def add(self, sums: list[float], info: dict[Any, Any]) -> None:
+        self.seen.update(info)
+        for i, name in enumerate(self.names):
+            value = info.get(name, 0)
+            try:
+                sums[i] += float(value if np.ndim(value) == 0 else np.asarray(value).item())
+            except (TypeError, ValueError):
+                raise UnusableEnvironmentError(
+                    f"A metric must be one number a step, and info[{name!r}] was {value!r}."
+                ) from None
+            if not math.isfinite(sums[i]):
+                raise ValueError(f"info[{name!r}] was {value}.")
 
 
 def _number(reward: Any) -> float:

@@ -4,6 +4,7 @@ A policy is trained on one instance and used on another, and each worker makes i
 sound only if all instances pose the same task.
 """
 
+import io
 import pickle
 import random
 from collections.abc import Iterator
@@ -16,22 +17,24 @@ import numpy as np
 from rlbayes import checks
 from rlbayes._jit import digest
 from rlbayes.policies.policy import Policy
-from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.gymnasium_path import GymnasiumSimulator, layers
-from rlbayes.rollouts.simulator import SimulationError, Simulator, UnusableEnvironmentError
+from rlbayes.rollouts.simulator import (
+    OutOfSteps,
+    SimulationError,
+    Simulator,
+    UnusableEnvironmentError,
+)
 from rlbayes.rollouts.source import Source, lost_statistics
+from rlbayes.rollouts.witness import GENERATORS
 
 SHORT, LONG = 24, 400  # steps in a walk, which also ends after an eighth as many episodes
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 class Probe(NamedTuple):
     """What the walks showed."""
 
     repeats: bool = True  # one seed gives one episode, whatever came before
-    starts_alike: bool = False  # it does not repeat, but each new instance has the same luck
     attributes: dict[str, str] | None = None  # digests of those that all new instances share
-    has_rule: bool = False  # whether the policy too is the user's code
 
 
 class Walk(NamedTuple):
@@ -42,39 +45,32 @@ class Walk(NamedTuple):
     uses_global_generator: bool
 
 
-class _Cut(gym.wrappers.TimeLimit[Any, Any]):
-    """Ends an episode early, and notes whether it had terminated by itself."""
-
-    terminated = False
-
-    def step(self, action: Any) -> Any:
-        outcome = super().step(action)
-        self.terminated = bool(outcome[2])
-        return outcome
-
-
 def walk(
-    simulator: GymnasiumSimulator, policy: Policy, steps: int = SHORT, seed: int = 0, depth: int = 0
+    simulator: Simulator, policy: Policy, steps: int = SHORT, seed: int = 0, depth: int = 0
 ) -> Walk:
     """Take the steps, inside `depth` of the environment's wrappers, and count them."""
     rng, seen, outcomes = checks.generator(seed, checks.Stream.PROBE), b"", b""
     with _seeded_globals(seed):
         for _ in range(steps // 8):
-            env = _Cut(layers(simulator.env)[depth], steps)
+            if simulator.steps >= simulator.limit:
+                raise OutOfSteps(steps)
+            cut = GymnasiumSimulator(gym.wrappers.TimeLimit(layers(simulator.env)[depth], steps))
             keys, theta = checks.episode_keys(rng, 1), np.zeros(policy.network.size)
             try:
-                played = GymnasiumSimulator(env).run(policy, theta, keys, trace=True)
+                played = cut.run(policy, theta, keys, trace=True)
             except SimulationError as error:
-                note = "This was in the probe, which leaves episodes unfinished. Objects skip it."
+                note = (
+                    "This was in the probe, which resets in the middle of an episode. If the "
+                    "environment does not allow that, make it once and pass the object."
+                )
                 raise SimulationError(f"{error} ({note})") from error.__cause__
             seen += played.observations.tobytes()
-            outcomes += (
-                played.rewards.tobytes() + played.lengths.tobytes() + bytes([env.terminated])
+            outcomes += b"".join(x.tobytes() for x in (played.rewards, *played[1:3]))
+            simulator.steps, simulator.episodes = (
+                simulator.steps + cut.steps,
+                simulator.episodes + 1,
             )
-            simulator.steps += len(played.rewards)
-            simulator.episodes += 1
-            steps -= len(played.rewards)
-            if steps == 0:
+            if (steps := steps - cut.steps) == 0:
                 break
         following = np.random.random(), random.random()
     untouched = np.random.RandomState(seed).random(), random.Random(seed).random()
@@ -100,49 +96,52 @@ def digests(values: dict[str, Any]) -> dict[str, str]:
     for name, value in values.items():
         if not (callable(value) or isinstance(value, (*GENERATORS, set, gym.Space))):
             with suppress(Exception):  # a lock, a file or a connection
-                found[name] = digest(pickle.dumps(value))
+                _Pickler(file := io.BytesIO()).dump(value)
+                found[name] = digest(file.getvalue())
     return found
+
+
+class _Pickler(pickle.Pickler):
+    """It leaves out the generators inside a value, such as a frozen SciPy distribution's."""
+
+    def persistent_id(self, obj: Any) -> str | None:
+        return "generator" if isinstance(obj, GENERATORS) else None
 
 
 def probe(source: Source, simulator: Simulator, policy: Policy) -> Probe:
     """Refuse an environment whose instances differ. It leaves `simulator` as good as new."""
-    if not (isinstance(simulator, GymnasiumSimulator) and simulator.is_ours):
-        return Probe(has_rule=isinstance(policy, Rule))
-
-    def renew() -> dict[str, str]:
-        simulator.close()  # first, since two at once may clash
-        simulator.env = source.make()
-        return digests(vars(simulator.env.unwrapped))
-
+    if not isinstance(simulator, GymnasiumSimulator) or source.is_object:
+        return Probe()
     made_first, first = digests(vars(simulator.env.unwrapped)), walk(simulator, policy)
-    made_second = renew()
+    if not source.renew(simulator):
+        return Probe()
+    made_second = digests(vars(simulator.env.unwrapped))
     walk(simulator, policy, seed=1)  # so that the second instance has another past
     second = walk(simulator, policy)
     shared = dict(made_first.items() & made_second.items())
     if first == second and made_first == made_second:
-        return Probe(not first.uses_global_generator, False, shared)
+        return Probe(not first.uses_global_generator, shared)
 
     if second == walk(simulator, policy):
         # Chance may have matched two short walks, or hidden a difference from them.
         old = {walk(simulator, policy, LONG) for _ in range(2)}
-        renew()
+        source.renew(simulator)
         walk(simulator, policy)  # its first episode may have work of its own to do
         new = {walk(simulator, policy, LONG) for _ in range(2)}
         if len(old) == len(new) == 1:
             if old == new:
-                return Probe(not new.pop().uses_global_generator, False, shared)
+                return Probe(not new.pop().uses_global_generator, shared)
             raise UnusableEnvironmentError(
                 f"Each new {source.describe()} is another task: with one seed and the same "
                 "actions, two behaved differently. It may draw its layout only once. Fix the "
                 "layout, or make the environment once and pass that object to every call."
             )
 
-    renew()
-    starts_alike = first == walk(simulator, policy)
-    if starts_alike and isinstance(simulator.env, gym.Wrapper):
+    source.renew(simulator)
+    if first == walk(simulator, policy) and isinstance(simulator.env, gym.Wrapper):
         _refuse_wrapper_with_memory(simulator, policy)
-    renew()
-    return Probe(False, starts_alike, shared)
+    source.renew(simulator)
+    return Probe(False, shared)
 
 
 def _refuse_wrapper_with_memory(simulator: GymnasiumSimulator, policy: Policy) -> None:
@@ -169,9 +168,8 @@ def undisturbed(simulator: Simulator, policy: Policy, other: Source) -> Iterator
     """Open `other` beside `simulator`, unless that changes what `simulator` does."""
 
     def behaviour() -> set[Walk]:
-        if not isinstance(simulator, GymnasiumSimulator):
-            return set()
-        return {walk(simulator, policy) for _ in range(2)}
+        walks = 2 if isinstance(simulator, GymnasiumSimulator) else 0
+        return {walk(simulator.aside(), policy) for _ in range(walks)}
 
     before = behaviour()
     with other.open(simulator.threads, is_quiet=True) as second:
@@ -180,4 +178,5 @@ def undisturbed(simulator: Simulator, policy: Policy, other: Source) -> Iterator
                 "test_env_kwargs needs a second environment, and making it changed the first, so "
                 "they share an engine. Leave it out, and evaluate run.test_policies afterwards."
             )
+        policy.check_spaces(second.observation_space, second.action_space)
         yield second

@@ -1,9 +1,11 @@
-"""What the two rollout paths have in common."""
+"""What the two rollout paths have in common: episodes, and the count of their steps."""
 
 import abc
+import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,52 +13,83 @@ from gymnasium import Env, Space
 
 from rlbayes import checks
 from rlbayes._engine import Actors
-from rlbayes.policies.policy import AveragedPolicy, BasePolicy
-from rlbayes.policies.rule import Rule
+from rlbayes.policies import network
+from rlbayes.policies.policy import BasePolicy
+from rlbayes.policies.spaces import Actions
 
 NOTHING = np.empty(0)
+MOST_LOGGED = 5_000_000  # numbers in the log of one iteration
 Update = Callable[[Any, np.ndarray, np.ndarray, float, bool], bool]
 
 
-@dataclass(frozen=True, repr=False)
-class Episodes:
+class Episodes(NamedTuple):
     """Simulated episodes. A trace holds every step, one episode after another.
 
     Attributes:
         returns: The undiscounted return of each episode.
         lengths: The number of steps in each episode.
+        terminated: Whether each episode reached a terminal state.
+        truncated: Whether each episode was cut off, as by a time limit.
+        last_observations: With a trace, the flattened observation after each episode's last step.
         observations: With a trace, the flattened observation before each step.
-        actions: With a trace, the action at each step.
+        choices: With a trace, a row for each step: the policy's draw, before it was scaled and
+            clipped to give `actions`.
         rewards: With a trace, the reward for each step.
-        choices: With a trace of random actions, each draw before it was scaled and clipped. It
-            has a row for each step.
+        log_probabilities: With a trace of a network's random actions, log π(a|s) for each step.
         metrics: For each name in `metrics=`, the sum of `info[name]` over each episode.
     """
 
-    returns: np.ndarray
-    lengths: np.ndarray
-    observations: np.ndarray = field(default_factory=NOTHING.copy)
-    actions: np.ndarray = field(default_factory=NOTHING.copy)
-    rewards: np.ndarray = field(default_factory=NOTHING.copy)
-    choices: np.ndarray = field(default_factory=NOTHING.copy)
-    metrics: dict[str, np.ndarray] = field(default_factory=dict)
+    returns: np.ndarray = NOTHING
+    lengths: np.ndarray = np.empty(0, np.int64)
+    terminated: np.ndarray = NOTHING
+    truncated: np.ndarray = NOTHING
+    last_observations: np.ndarray = NOTHING
+    observations: np.ndarray = NOTHING
+    choices: np.ndarray = NOTHING
+    rewards: np.ndarray = NOTHING
+    log_probabilities: np.ndarray = NOTHING
+    metrics: dict[str, np.ndarray] = {}  # noqa: RUF012 (it is replaced, and never changed)
+    decoder: Actions | None = None  # from `choices` to the action space
 
-    @classmethod
-    def joined(cls, parts: list["Episodes"], shape: tuple[int, int]) -> "Episodes":
-        """What a batch comes to, from the parts of `Batch.split`, which have no metrics."""
-        return cls(
-            np.concatenate([part.returns.ravel() for part in parts]).reshape(shape),
-            np.concatenate([part.lengths.ravel() for part in parts]).reshape(shape),
-            np.concatenate([part.observations for part in parts]),
-            np.concatenate([part.actions for part in parts]),
-            np.concatenate([part.rewards for part in parts]),
-        )
+    @property
+    def actions(self) -> np.ndarray:
+        """With a trace, the action at each step."""
+        return self.decoder.decode(self.choices) if self.decoder else self.choices
 
     def split(self, trace: np.ndarray) -> list[np.ndarray]:
         """Cut `observations`, `actions` or `rewards` into one array an episode."""
         if len(trace) != self.lengths.sum():
             raise ValueError("There is no trace to split. Call evaluate with trace=True.")
         return np.split(trace, self.lengths.cumsum()[:-1])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        """Flat lists of episodes, one after another."""
+        parts = [part for part in parts if len(part.lengths)]
+        if len(parts) < 2:
+            return parts[0] if parts else cls()
+        columns = zip(*(part[:9] for part in parts), strict=True)
+        sums = {key: np.concatenate([p.metrics[key] for p in parts]) for key in parts[0].metrics}
+        return cls._make([*map(np.concatenate, columns), sums, None])
+
+    def select(self, which: np.ndarray | slice) -> "Episodes":
+        """The episodes of a flat list that a mask or a slice picks, with their steps."""
+        is_kept = np.zeros(len(self.lengths), bool)
+        is_kept[which] = True
+        steps = is_kept.repeat(self.lengths)
+        each = [column[is_kept] if len(column) else column for column in self[:5]]
+        each += [column[steps] if len(column) else column for column in self[5:9]]
+        return Episodes._make([*each, {key: x[is_kept] for key, x in self.metrics.items()}, None])
+
+    def reshaped(self, *shape: int) -> "Episodes":
+        """With this shape for all that has one number an episode."""
+        sums = {key: values.reshape(shape) for key, values in self.metrics.items()}
+        return Episodes._make([*(x.reshape(shape) for x in self[:4]), *self[4:9], sums, None])
+
+    def under(self, policy: BasePolicy, theta: np.ndarray) -> "Episodes":
+        """With the `log_probabilities` that these parameters give to the choices."""
+        log_p = network.log_probabilities(policy.network, theta, self.observations, self.choices)
+        return self._replace(log_probabilities=log_p)
 
     def __repr__(self) -> str:
         return (
@@ -74,7 +107,7 @@ class UnusableEnvironmentError(ValueError):
 
 
 class OutOfSteps(Exception):
-    """The next batch might cost more steps than are left."""
+    """The cap on steps was reached. Its argument is about how many more the batch would take."""
 
 
 DIVERGED = "The critic diverged. Lower critic_rate and actor_rate."
@@ -85,7 +118,7 @@ ENDLESS = (
 
 
 class Batch(NamedTuple):
-    """The arguments of `Simulator.run`."""
+    """The arguments of `Simulator.run`. Its episodes, or jobs, are numbered actor by actor."""
 
     policy: BasePolicy
     parameters: np.ndarray
@@ -95,41 +128,28 @@ class Batch(NamedTuple):
     metrics: tuple[str, ...] = ()
 
     @property
-    def episode_keys(self) -> np.ndarray:
-        """The key of each episode, actor by actor."""
-        return np.resize(self.keys, self.shape).ravel()
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """How many actors there are, and how many episodes each plays."""
-        is_average = isinstance(self.policy, AveragedPolicy)
-        return 1 if is_average else len(self.parameters), self.keys.shape[1]
-
-    @property
     def actors(self) -> Actors:
         """The policy in the form that the engine takes."""
-        weights = cumulative = NOTHING
-        parameters = self.parameters
-        if isinstance(self.policy, AveragedPolicy):
-            weights, cumulative = self.policy.weights, self.policy.weights.cumsum()
-        elif isinstance(self.policy, Rule):
-            parameters = self.policy.in_units(parameters)
-        return Actors(self.policy.network, parameters, weights, cumulative, self.deterministic)
+        policy, weights, cumulative = self.policy, NOTHING, NOTHING
+        if policy.is_average:
+            weights, cumulative = policy.weights, policy.weights.cumsum()
+        parameters = policy.in_units(self.parameters)
+        return Actors(policy.network, parameters, weights, cumulative, self.deterministic)
 
-    def split(self, most: int) -> list["Batch"]:
-        """Parts in the order of the episodes: several actors whole, or some of one's."""
-        actors, episodes = self.shape
-        pieces = min(max(most // actors, 1), episodes)
-        parts = []
-        for rows in np.array_split(np.arange(actors), min(actors, most)):
-            parameters = self.parameters if actors == 1 else self.parameters[rows]
-            for keys in np.array_split(self.keys[rows % len(self.keys)], pieces, axis=1):
-                parts.append(self._replace(parameters=parameters, keys=np.ascontiguousarray(keys)))
-        return parts
+
+class Logged(NamedTuple):
+    """Some of a batch's episodes."""
+
+    checksum: int  # of the batch
+    episodes: Episodes
 
 
 class Simulator(abc.ABC):
-    """An open environment, which counts every step and episode that it simulates."""
+    """An open environment, which counts every step and episode that it simulates.
+
+    The training loop sets `limit`, and has each iteration's episodes written in `log`. If the
+    iteration is stopped, it begins again with that log as `past`, and so takes no step twice.
+    """
 
     path: ClassVar[str]  # "compiled" or "Gymnasium"
     env: Env[Any, Any]
@@ -137,13 +157,31 @@ class Simulator(abc.ABC):
     action_space: Space[Any]
     horizon: int | None  # the time limit, if it is known
     threads = 1
-    steps = 0
-    episodes = 0
-    limit = math.inf  # `run` raises OutOfSteps sooner than take `steps` past it
-    longest = 0  # the longest episode so far, if there is a limit
-    latest: Batch | None = None  # what was simulated last
-    on_progress: Callable[[], object] | None = None  # called after each batch
-    delegate: Callable[[Batch], Episodes | None] | None = None  # may play a batch in its place
+
+    def __init__(self) -> None:
+        self.steps = self.episodes = self.logged = 0
+        self.limit = math.inf  # no episode begins once `steps` has reached it
+        self.log: list[Logged] | None = None
+        self.past: deque[Logged] = deque()
+        self.past_counts = 0, 0  # the steps and the episodes at the end of `past`
+        self.watchers: list[Callable[[Batch, int, Episodes], None]] = []  # see `_keep`
+        self.delegate: Callable[[Simulator, Batch, range], Iterator[Episodes]] | None = None
+
+    def aside(self) -> "Simulator":
+        """The same environment and workers, for episodes that are counted apart, such as tests."""
+        other = copy.copy(self)
+        Simulator.__init__(other)
+        other.delegate = self.delegate
+        return other
+
+    def is_slow(self, policy: BasePolicy) -> bool:
+        """Whether each step under this policy runs Python code."""
+        return self.path != "compiled" or not policy.is_compiled
+
+    @property
+    def length(self) -> float:
+        """The mean length of the episodes so far."""
+        return self.steps / self.episodes if self.episodes else self.horizon or 1
 
     def run(
         self,
@@ -158,38 +196,26 @@ class Simulator(abc.ABC):
         """Simulate one episode for each pair of a parameter vector and a key.
 
         `keys` has shape (groups, episodes), and row i of `parameters` meets row i % groups of it.
-        For an averaged policy, `parameters` are its members and make up one actor. The `actions`
-        of the trace are the policy's choices, before they are scaled and clipped.
+        For an averaged policy, `parameters` are its members and make up one actor. A trace is in
+        the network's own terms: categories count from 0, and actions are not scaled or clipped.
         """
         parameters = np.ascontiguousarray(parameters, float).reshape(-1, policy.network.size)
         batch = Batch(policy, parameters, keys, deterministic, trace, metrics)
-        actors, episodes = batch.shape
-        if actors * episodes > checks.MAX_EPISODES_PER_CALL:
-            raise ValueError(
-                f"One call may simulate at most {checks.MAX_EPISODES_PER_CALL:,} episodes, not "
-                f"{actors:,} × {episodes:,}. Split it into several."
-            )
-        return self._run(batch)
-
-    def _run(self, batch: Batch) -> Episodes:
-        count = math.prod(batch.shape)
-        if count <= self.affordable():
-            played = self.delegate(batch) if self.delegate else None
-            return self._counted(batch, played or self.play(batch))
-        if count == 1 or count * self.steps / max(self.episodes, 1) > self.limit - self.steps:
-            raise OutOfSteps
-        # It is likely to fit, but not sure to, so it goes a part at a time.
-        return Episodes.joined([self._run(part) for part in batch.split(2)], batch.shape)
-
-    def is_slow(self, policy: BasePolicy) -> bool:
-        """Whether each step under this policy runs Python code."""
-        return self.path != "compiled" or (isinstance(policy, Rule) and not policy.is_compiled)
-
-    def affordable(self) -> float:
-        """How many more episodes fit under `limit`, if each lasts as long as it may."""
-        # Where the time limit is unknown or far away, the longest episode so far is the guide.
-        longest = min(self.horizon, 100 * self.longest) if self.horizon else 2 * self.longest
-        return (self.limit - self.steps) / max(longest, 1)
+        shape = 1 if policy.is_average else len(parameters), keys.shape[1]
+        count = checks.episodes_in_a_call(*shape)
+        checksum = zlib.crc32(
+            parameters.data, zlib.crc32(keys.ravel().data, trace + 2 * deterministic)
+        )
+        parts = self._recall(checksum)
+        done = sum(len(part.lengths) for part in parts)
+        for part in (self.delegate or type(self).play)(self, batch, range(done, count)):
+            parts.append(self._keep(batch, done, part, checksum))
+            done += len(parts[-1].lengths)
+            if trace and 64 <= done < count:
+                check_trace(policy, count * sum(len(each.rewards) for each in parts) / done)
+        if done < count:
+            raise OutOfSteps((count - done) * self.length)
+        return (parts[0] if len(parts) == 1 else Episodes.joined(parts)).reshaped(*shape)
 
     def run_online(
         self, policy: BasePolicy, theta: np.ndarray, keys: np.ndarray, update: Update, learner: Any
@@ -200,22 +226,77 @@ class Simulator(abc.ABC):
         place. `rows` holds the observations before and after the step. `terminated` is False at a
         time limit. It returns False if the learning has diverged.
         """
-        batch = Batch(policy, theta[None], keys)
-        return self._counted(batch, self._play_online(batch, update, learner))
-
-    def _counted(self, batch: Batch, played: Episodes) -> Episodes:
-        self.steps += int(played.lengths.sum())
-        self.episodes += played.lengths.size
-        self.latest = batch
-        if self.limit < math.inf:
-            self.longest = max(self.longest, int(played.lengths.max()))
-        if self.on_progress:
-            self.on_progress()
+        if self.steps >= self.limit:
+            raise OutOfSteps(self.length)
+        played = self._play_online(Batch(policy, theta[None], keys), update, learner)
+        self._count(played)
         return played
 
+    def _count(self, part: Episodes) -> None:
+        self.steps += int(part.lengths.sum())
+        self.episodes += len(part.lengths)
+
+    def _recall(self, checksum: int) -> list[Episodes]:
+        """The episodes of this batch that were played before a stop."""
+        parts = []
+        while self.past and self.past[0].checksum == checksum and self.log is not None:
+            self.log.append(self.past.popleft())
+            parts.append(self.log[-1].episodes)
+            self._count(parts[-1])
+        if not parts:  # other code or another processor may take another way from here
+            self.past.clear()
+        if not self.past and self.steps < self.past_counts[0]:
+            self.steps, self.episodes = self.past_counts
+        return parts
+
+    def _keep(self, batch: Batch, first: int, part: Episodes, checksum: int) -> Episodes:
+        """Count and log the episodes from job `first` on, and show them to the watchers."""
+        left, steps = self.limit - self.steps, int(part.lengths.sum())
+        if steps > left:  # played side by side, some may have begun too late
+            part = part.select(part.lengths.cumsum() - part.lengths < left)
+            steps = int(part.lengths.sum())
+        if self.log is not None and self.logged < MOST_LOGGED:
+            self.log.append(Logged(checksum, part))
+            self.logged += len(part.lengths) + part.observations.size
+        self.steps, self.episodes = self.steps + steps, self.episodes + len(part.lengths)
+        for watch in self.watchers:
+            watch(batch, first, part)
+        return part
+
+    def stretches(self, jobs: range, margin: float, most: int) -> Iterator[range]:
+        """`jobs`, at most `most` at a time, and no more at once than the steps left can pay for.
+
+        It allows for episodes that reach the time limit, or `margin` times the mean length.
+        """
+        while jobs and self.steps < self.limit:
+            longest: float = self.horizon or checks.MAX_EPISODE_STEPS
+            longest = min(longest, margin * self.length) if self.episodes else longest
+            size = int(max(min((self.limit - self.steps) / longest, most), 1))
+            yield jobs[:size]
+            jobs = jobs[size:]
+
     @abc.abstractmethod
-    def play(self, batch: Batch) -> Episodes:
-        """Simulate the batch in this process, without counting it."""
+    def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
+        """Simulate the jobs in this process, some at a time, until `steps` reaches `limit`."""
 
     @abc.abstractmethod
     def _play_online(self, batch: Batch, update: Update, learner: Any) -> Episodes: ...
+
+
+def divided(jobs: range, parts: int) -> list[range]:
+    """`jobs` in at most so many stretches of about one length."""
+    size = math.ceil(len(jobs) / parts)
+    return [jobs[first : first + size] for first in range(0, len(jobs), size)]
+
+
+def check_trace(policy: BasePolicy, steps: float) -> None:
+    """Refuse to trace more steps than fit in memory."""
+    size = steps * (policy.observations.size + len(policy.actions.levels) + 1)
+    checks.fits_in_memory("The trace", size, "Trace fewer episodes.")
+
+
+def unreported(name: str, known: Any, remedy: str) -> UnusableEnvironmentError:
+    """The error for a metric that the environment does not have."""
+    return UnusableEnvironmentError(
+        f"No step's info had {name!r}. Its keys were {sorted(map(str, known))}. {remedy}"
+    )

@@ -2,18 +2,16 @@
 
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from rlbayes import checks
+from rlbayes import checks, jobs
 from rlbayes._jit import digest
 from rlbayes.compiled import CompiledEnv
 from rlbayes.envs.twins import TWINS
@@ -32,6 +30,7 @@ class Source:
         self.env: Any = _spec(env) if isinstance(env, str) else env
         self.is_id = isinstance(self.env, EnvSpec)
         self.is_object = not self.is_id and (isinstance(env, gym.Env) or not callable(env))
+        self._makes_new = self.is_id or isinstance(env, type)  # as far as is known
         if self.is_object:
             _checked(env)
         if (limit := self.kwargs.get("max_episode_steps")) not in (None, -1):  # -1 means no limit
@@ -48,10 +47,8 @@ class Source:
 
     def make(self) -> gym.Env[Any, Any]:
         """A Gymnasium environment: a new one, unless the user passed an object."""
-        if self.is_object:
-            return self.env
         if not self.is_id:
-            return _checked(self.env())
+            return _checked(self.env if isinstance(self.env, gym.Env) else self.env())
         # The passive checker only warns of faults that the simulator reports as errors.
         return _checked(gym.make(self.env, **{"disable_env_checker": True, **self.kwargs}))
 
@@ -62,41 +59,46 @@ class Source:
             limit = self.kwargs.get("max_episode_steps") or self.env.max_episode_steps
             yield CompiledSimulator(twin, None if limit == -1 else limit, threads)
             return
-        made = SimpleNamespace(env=self.make())
-        if self.is_id and (dynamics := _bare_dynamics(made.env)):
-            yield CompiledSimulator(dynamics, time_limit(made.env), threads)
+        env = self.make()
+        if self.is_id and (dynamics := _bare_dynamics(env)):
+            yield CompiledSimulator(dynamics, time_limit(env), threads)
             return
-        is_ours = not self.is_object and not self._hands_out_one_object(made)
-        simulator = GymnasiumSimulator(made.env, is_ours, is_quiet)
+        simulator = GymnasiumSimulator(env, is_quiet)
         try:
-            if is_ours:
-                _refuse_lost_statistics(made.env)
+            normalizers = [layer for layer in layers(env) if _is_normalizer(layer)]
+            if normalizers and self.renew(simulator):
+                raise lost_statistics(normalizers[0])
             yield simulator
         finally:
-            if is_ours:
-                simulator.close()
+            self._close(simulator.env)
 
-    def _hands_out_one_object(self, made: SimpleNamespace) -> bool:
-        """Whether `made.env` is an object that the user keeps, and so must not be closed.
+    def renew(self, simulator: GymnasiumSimulator) -> bool:
+        """Give `simulator` a new environment, unless the user keeps the one that it has."""
+        self._close(simulator.env)
+        if not self.is_object:
+            simulator.env = self.make()
+        return not self.is_object
 
-        Only a second call can tell. But two at once may clash over an engine or a lock, so it is
-        spared when nothing else refers to the first.
+    def _close(self, env: gym.Env[Any, Any]) -> None:
+        """Close `env`, unless it is an object that the user keeps, as with `lambda: env`.
+
+        Only a second call can tell whether a function hands out one object.
         """
-        holders: list[Any] = [made, *layers(made.env)[:-1]]
-        # Each layer is held by its holder and by the call, and a wrapper by the list as well.
-        if sum(sys.getrefcount(holder.env) for holder in holders) <= 3 * len(holders) - 1:
-            return False
+        spare = None
+        if not (self.is_object or self._makes_new):
+            with suppress(Exception):  # one that cannot be open twice is a new one each time
+                spare = self.make()
+            self.is_object = spare is not None and spare.unwrapped is env.unwrapped
+            self._makes_new = not self.is_object
+        if self.is_object:
+            return
         try:
-            other = self.make()
-        except Exception:  # it can be open only once at a time, so each call makes a new one
-            return False
-        if other.unwrapped is made.env.unwrapped:
-            return True
-        other.close()
-        with suppress(Exception):  # an engine that they share has been closed already
-            made.env.close()
-        made.env = self.make()
-        return False
+            env.close()
+        except Exception as error:  # the work done on it is still worth having
+            jobs.warn(f"The environment failed to close: {error!r}")
+        if spare is not None:
+            with suppress(Exception):  # an engine that they share has been closed already
+                spare.close()
 
     @property
     def is_built_in(self) -> bool:
@@ -129,7 +131,7 @@ class Source:
         """A name for messages and saved runs."""
         if self.is_id:
             return str(self.env.id)
-        if self.is_object:
+        if isinstance(self.env, gym.Env):
             return type(self.env.unwrapped).__name__
         return str(getattr(self.env, "__name__", type(self.env).__name__))
 
@@ -158,10 +160,8 @@ def lost_statistics(wrapper: gym.Env[Any, Any]) -> UnusableEnvironmentError:
     )
 
 
-def _refuse_lost_statistics(env: gym.Env[Any, Any]) -> None:
-    for layer in layers(env):
-        if isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
-            raise lost_statistics(layer)
+def _is_normalizer(layer: gym.Env[Any, Any]) -> bool:
+    return isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean
 
 
 def _spec(name: str) -> EnvSpec:

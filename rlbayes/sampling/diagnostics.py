@@ -3,7 +3,14 @@
 ArviZ is optional, and a warning must not depend on it. The tests hold these to ArviZ's values.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from rlbayes.policies.network import effective_directions
+from rlbayes.policies.policy import Policy
+
+MOST_PARAMETERS = 256  # for the surrogate, and for `held_back`
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
@@ -41,3 +48,31 @@ def effective_size(draws: np.ndarray) -> np.ndarray:
     correlation[0] = 1
     pairs = np.maximum(np.minimum.accumulate(correlation[::2] + correlation[1::2]), 0)  # Geyer's
     return chains * n / np.maximum(2 * pairs.sum(axis=0) - 1, 1 / np.log10(chains * n))
+
+
+def about_draws(draws: np.ndarray) -> Iterator[str]:
+    """A message for each check of the chains that draws of any method fail."""
+    if draws.shape[1] < 8:
+        yield "There are too few draws to check them. Raise draws."
+        return
+    if (worst := r_hat(draws).max()) > 1.05:
+        yield (
+            f"The chains disagree: R-hat is {worst:.3g}, and should be below 1.05. Raise draws or "
+            'the temperature. If the posterior has separate modes, use method="smc".'
+        )
+    if (size := effective_size(draws).min()) < 100:
+        yield f"The effective sample size is only {size:.0f}. Raise draws, to pass 100."
+
+
+def held_back(policy: Policy, draws: np.ndarray) -> tuple[str, ...]:
+    """The parameters that the task would take further than the prior lets it.
+
+    `draws` are in the prior's standard deviations, a row each. The prior pulls a mean of z back by
+    about z sd², which is z sd of the posterior's own standard deviations.
+    """
+    if policy.network.size > MOST_PARAMETERS:
+        return ()
+    basis = effective_directions(policy.network)
+    far, sd = abs((draws @ basis).mean(axis=0)), (draws @ basis).std(axis=0)
+    is_held = (far > (1.4 if policy.has_priors else 2)) & (far * sd > 0.6)
+    return tuple(np.array(policy.names)[basis[:, is_held].any(axis=1)].tolist())

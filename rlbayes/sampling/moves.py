@@ -2,13 +2,13 @@
 
 There are five kinds of proposal. Each leaves the posterior unchanged, so any mixture does too.
 
-    PRIOR   Crank-Nicolson around the prior. Its step need not shrink as parameters are added.
-    FITTED  Crank-Nicolson around a Gaussian fitted to a population, for a narrow posterior.
-    NUDGE   A share of the difference between two members of the population.
-    JUMP    The whole of such a difference, which can carry a point from one mode to another.
-    FRESH   An independent draw from a mixture, with one Gaussian for the population's good policies
-            and one for its poor ones. Control tasks often have a few very good policies and many
-            poor ones with little between them, and local moves cross that gap slowly.
+    PRIOR        Crank-Nicolson around the prior. Its step need not shrink as parameters are added.
+    FITTED       Crank-Nicolson around a Gaussian fitted to a population, for a narrow posterior.
+    DIFFERENCE   Differential evolution: a share of the difference between two members.
+    MODE_JUMP    The whole of such a difference, which can carry a point from one mode to another.
+    INDEPENDENT  A draw from a mixture, with one Gaussian for the population's good policies and one
+                 for its poor ones. Control tasks often have a few very good policies and many poor
+                 ones with little between them, and local moves cross that gap slowly.
 """
 
 import math
@@ -16,18 +16,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlbayes.algorithms.particles import crank_nicolson
-from rlbayes.rollouts.simulator import Simulator
+from rlbayes.algorithms.smc import crank_nicolson
 from rlbayes.sampling.target import Noise, Target, penalised
 
-PRIOR, FITTED, NUDGE, JUMP, FRESH = KINDS = range(5)
+PRIOR, FITTED, DIFFERENCE, MODE_JUMP, INDEPENDENT = KINDS = range(5)
 
 
 class Gaussian(NamedTuple):
-    """The distribution of mean + (spread × noise) @ axes."""
+    """The distribution of mean + (sds × noise) @ axes."""
 
     mean: np.ndarray
-    spread: np.ndarray
+    sds: np.ndarray
     axes: np.ndarray | None = None  # None for a diagonal covariance
 
     @classmethod
@@ -44,17 +43,23 @@ class Gaussian(NamedTuple):
         _, singular, axes = np.linalg.svd(members - mean, full_matrices=False)
         return cls(mean, singular / math.sqrt(count - size) + floor, axes)
 
+    @classmethod
+    def around(cls, points: np.ndarray, prior_scale: float, rng: np.random.Generator) -> "Gaussian":
+        """A fit that has some width even where the points are all alike."""
+        blur = 0.2 * points.std(axis=0) + 1e-4 * prior_scale
+        return cls.fit(points + rng.normal(0, blur, points.shape), prior_scale)
+
     def whiten(self, points: np.ndarray) -> np.ndarray:
         offset = points - self.mean
-        return (offset if self.axes is None else offset @ self.axes.T) / self.spread
+        return (offset if self.axes is None else offset @ self.axes.T) / self.sds
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
-        offset = noise * self.spread
+        offset = noise * self.sds
         return self.mean + (offset if self.axes is None else offset @ self.axes)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant that all Gaussians of one dimension share."""
-        return -(self.whiten(points) ** 2).sum(axis=1) / 2 - np.log(self.spread).sum()
+        return -(self.whiten(points) ** 2).sum(axis=1) / 2 - np.log(self.sds).sum()
 
 
 class Shape(NamedTuple):
@@ -97,7 +102,7 @@ def propose(
         old = shape.whole.whiten(points)
         new = crank_nicolson(old, step, rng.standard_normal(points.shape))
         proposals, correction = shape.whole.colour(new), (new**2 - old**2).sum(axis=1) / 2
-    elif kind == FRESH:
+    elif kind == INDEPENDENT:
         proposals = rng.standard_normal(points.shape)
         chosen = shape.shares.cumsum()[:-1].searchsorted(rng.random(len(points)))
         for part in set(chosen):
@@ -121,18 +126,17 @@ def move(
     points: np.ndarray,
     proposed: tuple[np.ndarray, np.ndarray | float],
     target: Target,
-    simulator: Simulator,
     beta: float,
     episodes: int,
     rng: np.random.Generator,
 ) -> Moved:
     """Accept or reject under the likelihood to the power `beta`.
 
-    Both returns are estimated anew, on shared random numbers, and the penalty pays for the noise
+    Both returns are estimated anew, on common random numbers, and the penalty pays for the noise
     that is left.
     """
     proposals, log_ratio = proposed
-    old, new = target.log_likelihoods(simulator, np.array([points, proposals]), episodes, rng)
+    old, new = target.log_likelihoods(np.array([points, proposals]), episodes, rng)
     accepted = log_ratio + penalised(beta * (new - old)) > -rng.standard_exponential(len(points))
     values = np.where(accepted, new.sum(axis=1), old.sum(axis=1)) / episodes
     points = np.where(accepted[:, None], proposals, points)

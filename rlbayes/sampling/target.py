@@ -1,22 +1,21 @@
 """The posterior's log likelihood J/T, as episodes reveal it, and how many episodes it takes."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rlbayes.checks import episode_keys
-from rlbayes.estimators.value import ValueBaseline
-from rlbayes.policies.policy import Policy
-from rlbayes.rollouts.simulator import Simulator
 
 FEWEST_EPISODES = 16
 EPISODES_PER_CALL = 2**16  # bounds the memory, whatever the population and the noise
+# From points and keys to returns, as in `Simulator.run`. A simulator is one, and a fit is another.
+Objective = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Noise(NamedTuple):
-    """The spread of one episode's estimate of a log ratio, pooled over many batches.
+    """The moments of one episode's estimate of a log ratio, pooled over many batches.
 
     One batch cannot be trusted to tell its own noise: it may have missed a rare, large reward.
     """
@@ -29,6 +28,8 @@ class Noise(NamedTuple):
     def of(cls, samples: np.ndarray) -> "Noise":
         """From a matrix with one batch a row."""
         batches, n = samples.shape
+        if n == 1:
+            return cls()
         size = abs(samples - samples.sum(axis=1, keepdims=True) / n).ravel()
         square = size * size
         return cls(float(square.sum()) / (n - 1), float(square @ size) / (n - 1), batches)
@@ -52,40 +53,35 @@ def penalised(differences: np.ndarray) -> np.ndarray:
     """
     n = differences.shape[-1]
     mean = differences.sum(axis=-1) / n
+    if n == 1:
+        return mean
     variance = ((differences - mean[..., None]) ** 2).sum(axis=-1) / (n * (n - 1))
     series = 1 / 2 + variance * (1 / (4 * (n + 1)) + variance / (3 * (n + 1) * (n + 3)))
     return mean - variance * series
 
 
-@dataclass(frozen=True)
-class Target:
-    """The distribution to sample, without the environment."""
+class Target(NamedTuple):
+    """To be sampled: N(0, prior_scale² I) · exp(the objective's mean / temperature)."""
 
-    policy: Policy
+    objective: Objective
     temperature: float
     prior_scale: float
-    max_episodes: int
-    baseline: ValueBaseline | None = None
+    max_episodes: int = 1  # one is for an objective with no noise
 
     def affordable(self, episodes: int) -> int:
         return min(max(episodes, FEWEST_EPISODES), self.max_episodes)
 
     def log_likelihoods(
-        self, simulator: Simulator, points: np.ndarray, episodes: int, rng: np.random.Generator
+        self, points: np.ndarray, episodes: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Each episode's estimate of J/T, for `points` of shape (k, n, d). Shape (k, n, episodes).
 
-        The k points of a column share their random numbers. Columns share nothing.
+        The k points of a column have common random numbers. Columns have nothing in common.
         """
-        limit = EPISODES_PER_CALL // (1 if self.baseline is None else 64)
-        chunk, parts = max(1, limit // episodes), []
+        chunk, parts = max(1, EPISODES_PER_CALL // episodes), []
         for first in range(0, points.shape[1], chunk):
             part = points[:, first : first + chunk]
-            flat = np.ascontiguousarray(part).reshape(-1, points.shape[2])
             keys = episode_keys(rng, episodes, part.shape[1])
-            result = simulator.run(self.policy, flat, keys, trace=self.baseline is not None)
-            returns = result.returns
-            if self.baseline is not None:
-                returns = self.baseline.returns(self.policy.network, flat, result)
+            returns = self.objective(part.reshape(-1, points.shape[2]), keys)
             parts.append(returns.reshape(len(points), -1, episodes))
         return np.concatenate(parts, axis=1) / self.temperature

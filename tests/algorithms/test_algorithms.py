@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rlbayes as rb
 from rlbayes.algorithms import ALGORITHMS, buffer, mh
 from rlbayes.algorithms.base import settings
-from rlbayes.algorithms.particles import inverse_temperature, resample
+from rlbayes.algorithms.smc import inverse_temperature, resample
 from rlbayes.rollouts.source import Source
 from rlbayes.sampling.target import penalised
 from tests.toys import MDP, Ledger, Sign, as_function
@@ -119,7 +119,7 @@ def test_accept_rules(gain, temperature, prior, rule, chance):
             return np.array([np.sqrt(50 - 2 * prior), 0])
 
         def _estimates(self, *_):
-            return mh.Estimate(0, 0), mh.Estimate(gain, gain), 16
+            return mh.Measurement(0, 0), mh.Measurement(gain, gain), 16
 
     method, rng = Fixed(rule=rule, prior_scale=1), np.random.default_rng(0)
     state = mh.ChainState(np.array([np.sqrt(50), 0]), 0, 0, temperature, 16)

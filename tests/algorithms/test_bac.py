@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import rlbayes as rb
-from rlbayes.algorithms import memory
+from rlbayes.algorithms import bac
 from rlbayes.algorithms.standing import Standing
 from tests.toys import MDP, AnySpaces, Sign, as_function
 
@@ -116,7 +116,7 @@ def test_it_learns_in_every_kind_of_space(seen, taken, kind):
 
 
 def test_its_memory_does_not_grow(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_STEPS", 1000)
+    monkeypatch.setattr(bac, "MOST_STEPS", 1000)
     sizes = []
 
     def measure(run):

@@ -92,11 +92,11 @@ def test_doubts_are_warned_of_and_kept(options, word):
 
 
 def test_chains_that_disagree_are_warned_of(monkeypatch):
-    def stuck(self, start, simulator, rng):
-        while True:
-            yield start + rng.normal(0, 0.01, len(start)), (0, 0, 1)
+    def stuck(self, chains, target, rng):
+        jitter = rng.normal(0, 0.01, (self.chains, chains.wanted, 2))
+        return chains._replace(draws=chains.points[:, None] + jitter)
 
-    monkeypatch.setattr("rlbayes.sampling.chain.Chain.draws", stuck)
+    monkeypatch.setattr("rlbayes.sampling.exact.MarkovChains._advanced", stuck)
     with pytest.warns(rb.SamplingWarning) as caught:
         rb.sample_posterior(MDP, **ARMS.arguments(), draws=100)
     assert any("R-hat" in str(warning.message) for warning in caught)
@@ -148,10 +148,11 @@ def test_steps_are_counted_the_scaling_is_fixed_and_workers_change_nothing():
         rb.sample_posterior(Sign, n_jobs=2, **options).draws, serial.draws
     )
 
-    late = Ledger(fail_at=serial.steps - 200, fault=lambda *_: 1 / 0)
+    late = Ledger(fail_at=serial.steps - 20, fault=lambda *_: 1 / 0)
     with pytest.raises(rb.TrainingError, match="ZeroDivisionError") as caught:
         rb.sample_posterior(late, **options)
-    np.testing.assert_array_equal(caught.value.run.draws, serial.draws[:1])
+    so_far = caught.value.run.draws
+    np.testing.assert_array_equal(so_far, serial.draws[:, : so_far.shape[1]])
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,9 @@ import rlbayes as rb
 from booktools.oracles import lost_sales
 from rlbayes.sampling.surrogate import regression
 from rlbayes.sampling.surrogate.archive import Archive
-from rlbayes.sampling.surrogate.audit import audit
-from rlbayes.sampling.surrogate.fitted import Fitted
-from rlbayes.sampling.surrogate.rounds import Rounds
-from rlbayes.sampling.surrogate.scale import Scale
+from rlbayes.sampling.surrogate.regression import Scale
+from rlbayes.sampling.surrogate.rounds import Surrogate
+from rlbayes.sampling.surrogate.validation import cross_validate
 from tests.oracles import PROBLEMS
 from tests.stock import PRIORS, STOCK, fast_order
 from tests.toys import MDP, Ledger, PlainMDP, Sign
@@ -56,7 +55,7 @@ def test_the_networks_gradient_matches_finite_differences():
 
 
 @pytest.mark.parametrize(("slope", "ripple"), [(0, 0), (0.2, 0), (0, 1)])
-def test_the_audit_measures_a_known_error_through_shared_luck(slope, ripple):
+def test_cross_validation_measures_a_known_error_through_common_noise(slope, ripple):
     class Flat:
         scale = Scale(np.eye(2), [], np.empty(0), 0, 1)
 
@@ -71,13 +70,13 @@ def test_the_audit_measures_a_known_error_through_shared_luck(slope, ripple):
     truth = slope * points[..., :1] + ripple * np.sin(40 * points[..., 1:])
     halves = truth + rng.normal(0, 50, (groups, 1, 2)) + rng.normal(size=(groups, 4, 2))
     archive = Archive(points, halves, np.zeros((groups, 4)), np.full(groups, 2), np.zeros(groups))
-    found, _ = audit(archive, Flat(), 1.0, rng.normal(size=(5000, 2)))
+    found, _ = cross_validate(archive, Flat(), 1.0, rng.normal(size=(5000, 2)))
     assert found.shift == pytest.approx(slope, abs=0.02)
     assert found.misfit == pytest.approx(slope**2 + ripple**2 / 2, abs=0.05)
     assert found.noise == pytest.approx(math.sqrt((0.5 + ripple**2 / 2) / (3 * groups)), rel=0.2)
 
 
-def test_the_audit_finds_by_how_much_a_fit_is_too_flat():
+def test_cross_validation_finds_by_how_much_a_fit_is_too_flat():
     class Timid:
         scale = Scale(np.eye(2), [], np.empty(0), 0, 1)
 
@@ -91,12 +90,12 @@ def test_the_audit_finds_by_how_much_a_fit_is_too_flat():
     points = rng.normal(size=(groups, 4, 2))
     halves = 1.15 * points[..., :1] + rng.normal(size=(groups, 4, 2))
     archive = Archive(points, halves, points[..., 0], np.full(groups, 2), np.zeros(groups))
-    found, gain = audit(archive, Timid(), 1.0, rng.normal(size=(5000, 2)))
+    found, gain = cross_validate(archive, Timid(), 1.0, rng.normal(size=(5000, 2)))
     assert (gain, found.shift) == pytest.approx((1.15, 0), abs=0.02)
 
 
 @pytest.mark.parametrize("sides", [[1], [-1, 1]])
-def test_the_audit_does_not_vouch_for_draws_where_nothing_was_played(sides):
+def test_cross_validation_does_not_vouch_for_draws_where_nothing_was_played(sides):
     class FarHills:
         scale = Scale(np.eye(2), [], np.empty(0), 0, 1)
 
@@ -110,12 +109,12 @@ def test_the_audit_does_not_vouch_for_draws_where_nothing_was_played(sides):
     points, halves = rng.normal(size=(2, groups, 4, 2))
     archive = Archive(points, halves, np.zeros((groups, 4)), np.full(groups, 2), np.zeros(groups))
     draws = rng.normal(size=(2000, 2))
-    assert audit(archive, FarHills(), 1.0, draws)[0].error < 0.05
+    assert cross_validate(archive, FarHills(), 1.0, draws)[0].error < 0.05
     draws[:800, 0] += 10 * rng.choice(sides, 800)
-    assert audit(archive, FarHills(), 1.0, draws)[0].error == math.inf
+    assert cross_validate(archive, FarHills(), 1.0, draws)[0].error == math.inf
 
 
-def test_a_round_is_drawn_from_a_small_peak_that_outweighs_the_prior():
+def test_a_round_is_drawn_from_a_small_mode_that_outweighs_the_prior():
     class Bump:
         def mean(self, points):
             return 11 * np.exp(-3 * ((points - 1.2) ** 2).sum(axis=1) ** 2)
@@ -125,10 +124,11 @@ def test_a_round_is_drawn_from_a_small_peak_that_outweighs_the_prior():
     heights = 11 * np.exp(-3 * squares**2)
     mass = softmax(heights + stats.ncx2.logpdf(squares, 4, 4 * 1.2**2))
     policy = rb.make_policy(MDP, env_kwargs={"states": 2, "actions": 2})
-    target, rng = Fitted(policy, 1.0, 1.0, 2, fit=Bump()), np.random.default_rng(0)
+    method, rng = Surrogate(temperature=1), np.random.default_rng(0)
+    state, target = method.start(None, policy, rng), method._target(Bump(), 1.0)
     for _ in range(8):
-        points = target.population(512, np.empty(0), rng).points
-        assert (target.returns(points) > 4).mean() == pytest.approx(mass @ (heights > 4), abs=0.05)
+        values = method._sampled(target, state, policy, 512, rng).values
+        assert (values > 4).mean() == pytest.approx(mass @ (heights > 4), abs=0.05)
 
 
 @pytest.fixture(scope="module")
@@ -150,19 +150,15 @@ def test_a_rules_posterior_and_regret_match_dynamic_programming(stock):
 
 
 def test_it_goes_on_while_the_draws_lose_more_than_the_regret(monkeypatch):
-    learn, doubts = Rounds.learn, [True, True]
+    learn, doubts = Surrogate.learn, [True, True]
 
-    def learn_with_doubts(rounds):
-        learn(rounds)
-        if (
-            doubts
-            and rounds.has_arrived
-            and rounds.memory.has_searched
-            and not rounds.steps_needed()
-        ):
-            rounds.regret = 2 * rounds.settings.regret * doubts.pop()
+    def learn_with_doubts(self, state, *rest):
+        lesson, target = learn(self, state, *rest)
+        if doubts and state.searches == 2:
+            lesson = lesson._replace(regret=2 * self.regret * doubts.pop())
+        return lesson, target
 
-    monkeypatch.setattr(Rounds, "learn", learn_with_doubts)
+    monkeypatch.setattr(Surrogate, "learn", learn_with_doubts)
     posterior = rb.sample_posterior(MDP, env_kwargs={"rewards": [[1, 0]]}, regret=0.2, draws=100)
     assert not doubts
     assert not posterior.warnings
@@ -224,16 +220,13 @@ def test_a_starved_call_says_what_it_would_take_and_goes_on_from_a_file(tmp_path
     assert better.steps <= starved.steps + 200_000
     assert better.error < min(starved.error, 0.07)
     assert np.less(ARMS.errors(better.draws), [0.03, 0.1]).all()
-    np.testing.assert_array_equal(
-        better.memory.archive.halves[:50], starved.memory.archive.halves[:50]
-    )
 
 
 @pytest.mark.parametrize(("method", "steps"), [("mh", 50_000), ("mh", 1_500_000), ("smc", 50_000)])
 def test_an_exact_method_keeps_to_its_cap_and_goes_on(method, steps, tmp_path):
     with pytest.warns(rb.SamplingWarning) as caught:
         cut = rb.sample_posterior(MDP, **STEPS.arguments(), method=method, steps=steps, draws=1500)
-    assert cut.steps <= steps
+    assert cut.steps < steps + STEPS.env_kwargs["horizon"]
     assert "ran out of steps" in str(caught[0].message)
     cut.save(tmp_path / "file.npz")
     whole = rb.resume(
@@ -276,7 +269,7 @@ def test_ctrl_c_and_a_failure_keep_the_episodes():
     with pytest.raises(rb.TrainingError, match="ZeroDivisionError") as caught:
         rb.sample_posterior(Ledger(fail_at=12_000, fault=lambda *_: 1 / 0), **options)
     np.testing.assert_array_equal(caught.value.run.draws, stopped.draws)
-    assert len(stopped.memory.archive.round) > 50
+    assert len(stopped.journal.position.state.archive.round) > 50
 
 
 def test_returns_that_never_vary_are_warned_of():

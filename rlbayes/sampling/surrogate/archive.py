@@ -1,4 +1,4 @@
-"""The episodes that the surrogate has played, kept as two mean returns for each policy."""
+"""The policies that the surrogate plays, and two mean returns for each."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,11 @@ import numpy as np
 from rlbayes.checks import episode_keys
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
+from rlbayes.sampling.moves import Gaussian
 
-GROUP = 4  # policies that share their luck. Larger groups would meet fewer kinds of it.
+GROUP = 4  # policies on common random numbers. Larger groups would meet fewer kinds of episode.
+FEWEST_GROUPS, MOST_GROUPS = 16, 1536  # in a round
+MOST_EPISODES = 4096  # for each member
 FEWEST_EVENTS = 10  # groups with an unusual return, for a fit to learn from
 
 
@@ -17,7 +20,7 @@ class Archive(NamedTuple):
 
     points: np.ndarray  # (group, member, parameter)
     halves: np.ndarray  # (group, member, 2): the mean return over each half of its episodes
-    drawn: np.ndarray  # (group, member): the log likelihood it was drawn under; NaN for a scout
+    drawn: np.ndarray  # (group, member): the log likelihood it was drawn under; NaN if it explores
     episodes: np.ndarray  # for each member
     round: np.ndarray
 
@@ -37,17 +40,18 @@ class Archive(NamedTuple):
         return self.halves.mean(axis=2)
 
     @property
-    def is_scout(self) -> np.ndarray:
-        """For each group, whether it went out to explore, and so is no sample of a posterior."""
+    def explores(self) -> np.ndarray:
+        """For each group, whether it is made of exploration points, and not of draws."""
         return np.isnan(self.drawn[:, 0])
 
     @property
     def is_flat(self) -> bool:
         """Whether all the returns are the same, but in a few groups."""
-        return (self.halves != np.median(self.halves)).any(axis=(1, 2)).sum() < FEWEST_EVENTS
+        usual = np.median(self.halves) if self.halves.size else 0
+        return (self.halves != usual).any(axis=(1, 2)).sum() < FEWEST_EVENTS
 
     def samples(self) -> "Archive":
-        return self.rows(~self.is_scout)
+        return self.rows(~self.explores)
 
     def latest(self) -> "Archive":
         """The last round, or as many more groups as make a fair sample."""
@@ -66,3 +70,45 @@ class Archive(NamedTuple):
         returns = simulator.run(policy, self.points.swapaxes(0, 1), keys).returns
         halves = returns.reshape(GROUP, groups, 2, episodes // 2).mean(axis=3)
         return self._replace(halves=halves.swapaxes(0, 1))
+
+
+def round_size(episodes: float, fewest_points: int, noise: float) -> tuple[int, int]:
+    """Split a round's episodes into (groups, episodes for each member).
+
+    `noise` is one episode's variance in the log likelihood. Each policy should be measured to
+    within about 1, so that cross-validation can tell misfit from noise.
+    """
+    points = np.clip(episodes / max(noise / 2, 2), fewest_points, GROUP * MOST_GROUPS)
+    each = 2 * round(np.clip(episodes / points, 2, min(2 + 30 * noise, MOST_EPISODES)) / 2)
+    return int(np.clip(episodes / each / GROUP + 1, FEWEST_GROUPS, MOST_GROUPS)), each
+
+
+def design(
+    draws: np.ndarray,
+    log_likelihoods: np.ndarray,
+    modes: np.ndarray,
+    candidates: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """An archive's `points` and `drawn`: the draws, with exploration points in some groups.
+
+    Draws alone could never show that the fit is too low somewhere. So two groups in seven are
+    thrown beyond them, or go to a mode or a candidate.
+    """
+    count = len(draws) // GROUP
+    beyond = _thrown(draws, rng.uniform(0, 1.5, len(draws)), rng)
+    for number, mode in enumerate(modes, 2):  # the modes get the larger share
+        is_there = rng.random(len(draws)) < 1.5 / number
+        beyond[is_there] = _thrown(mode, rng.random(is_there.sum()) ** 2, rng)
+    if len(candidates):
+        beyond[::GROUP] = rng.choice(candidates, count)
+    explores = np.arange(count) % 7 >= (4 if len(modes) else 5)
+    points = np.where(explores.repeat(GROUP)[:, None], beyond, draws).reshape(count, GROUP, -1)
+    return points, np.where(explores[:, None], np.nan, log_likelihoods.reshape(count, GROUP))
+
+
+def _thrown(points: np.ndarray, reaches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Some of `points`, each moved at random by its reach times their standard deviation."""
+    shape, count = Gaussian.fit(points, 1.0), len(reaches)
+    offsets = shape.colour(rng.standard_normal((count, points.shape[1]))) - shape.mean
+    return rng.choice(points, count) + reaches[:, None] * offsets

@@ -10,8 +10,7 @@ from scipy.special import expit, gammaln, softmax
 import rlbayes as rb
 from rlbayes.compiled import CompiledEnv, exp, kernel
 from rlbayes.rollouts.source import Source
-from rlbayes.sampling import peaks
-from rlbayes.sampling.target import Target
+from rlbayes.sampling import modes
 from tests.toys import MDP, PlainMDP, as_function
 
 
@@ -47,11 +46,10 @@ def test_a_sparse_reward_is_found(method, tolerance):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_one_lucky_episode_leads_the_search_to_the_peak(seed):
+def test_one_rewarded_episode_leads_the_search_to_the_mode(seed):
     policy, rng = rb.make_policy(MDP, env_kwargs=lock(14)), np.random.default_rng(seed)
     with Source(MDP, lock(14)).open() as simulator:
-        best, is_flat = peaks._scatter(simulator, rng, Target(policy, 0.04, 1.0, 2), 15_000)
-    assert not is_flat
+        best = modes.search(simulator, policy, 1.0, 30_000, rng)
     assert policy.with_parameters(best[0]).probabilities(np.arange(14))[:, 1].prod() > 0.5
 
 
@@ -64,7 +62,7 @@ def test_a_reward_that_is_seen_too_seldom_to_learn_from_is_warned_of(seed):
         found = rb.sample_posterior(
             MDP, env_kwargs=kwargs, temperature=2000, steps=60_000, draws=100, seed=seed
         )
-    assert found.memory.archive.halves.any()
+    assert found.journal.position.state.archive.halves.any()
     assert "nearly all episodes earned the same" in str(caught[0].message)
 
 
@@ -97,17 +95,17 @@ def needle_share(temperature):
     return mass[abs(mean[:, 0] - CENTER) < 0.1].sum() / mass.sum()
 
 
-# The peak holds nearly all the mass, about half of it, and nearly none.
+# The mode holds nearly all the mass, about half of it, and nearly none.
 @pytest.mark.parametrize("method", ["mh", "smc", "surrogate"])
 @pytest.mark.parametrize("temperature", [0.03, 0.044, 0.1])
-def test_a_narrow_peak_gets_its_right_weight(temperature, method):
+def test_a_narrow_mode_gets_its_right_weight(temperature, method):
     posterior = rb.sample_posterior("Needle-v0", temperature=temperature, method=method)
     found = (abs(posterior.draws[..., 0] - CENTER) < 0.1).mean()
     assert found == pytest.approx(needle_share(temperature), abs=0.05)
 
 
 @pytest.mark.slow
-def test_the_default_finds_hidden_peaks_through_python():
+def test_the_default_finds_hidden_modes_through_python():
     posterior = rb.sample_posterior(as_function("Needle-v0"), temperature=0.044)
     found = (abs(posterior.draws[..., 0] - CENTER) < 0.1).mean()
     assert found == pytest.approx(needle_share(0.044), abs=0.05)
@@ -119,16 +117,16 @@ def test_the_default_finds_hidden_peaks_through_python():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rlbayes.SamplingWarning")
-def test_a_peak_that_the_surrogate_cannot_weigh_is_not_passed_over_in_silence():
+def test_a_mode_that_the_surrogate_cannot_weigh_is_not_passed_over_in_silence():
     trained = rb.make_policy(MDP, env_kwargs=lock(24)).with_parameters(np.tile([0, 30], 25))
     options = {"temperature": 0.025, "prior_scale": 5, "draws": 100, "chains": 2, "steps": 10**6}
     found = rb.sample_posterior(MDP, env_kwargs=lock(24), policy=trained, **options)
-    assert len(found.memory.clouds) == 1
+    assert len(found.journal.position.state.modes) == 1
     assert any("cannot weigh it" in warning for warning in found.warnings)
 
 
 @pytest.mark.slow
-def test_a_trained_policy_shows_the_way_to_a_peak_that_no_search_would_find():
+def test_a_trained_policy_shows_the_way_to_a_mode_that_no_search_would_find():
     kwargs, options = lock(24), {"temperature": 0.025, "prior_scale": 5, "draws": 100, "chains": 2}
     with pytest.warns(rb.SamplingWarning, match="these draws are the prior"):
         blind = rb.sample_posterior(MDP, env_kwargs=kwargs, method="smc", **options)
@@ -141,7 +139,7 @@ def test_a_trained_policy_shows_the_way_to_a_peak_that_no_search_would_find():
     assert chance == pytest.approx(exact_chance(24, 0.025, 5), abs=0.02)
 
 
-def test_each_draw_meets_its_own_luck():
+def test_each_draw_has_episodes_of_its_own():
     arms = {"rewards": [[1.0, 1.0]], "reward_noise": 4.0}
     posterior = rb.sample_posterior(MDP, env_kwargs=arms, temperature=50, method="smc", draws=100)
     returns = posterior.returns(MDP, env_kwargs=arms, draws=400, episodes=16)
@@ -156,6 +154,6 @@ def test_the_bar_moves_during_the_warm_up(monkeypatch, capsys):
         return tqdm(total=total, disable=False, mininterval=0, miniters=0)
 
     monkeypatch.setattr("rlbayes.jobs.progress_bar", eager)
+    monkeypatch.setattr("rlbayes.experiments.loop.TICK", 0)
     rb.sample_posterior(MDP, temperature=1, draws=8)
-    cooling = {line for line in capsys.readouterr().err.split("\r") if "cooling" in line}
-    assert len(cooling) > 4
+    assert len({line for line in capsys.readouterr().err.split("\r") if "beta" in line}) > 4

@@ -1,21 +1,21 @@
 """Draws from a posterior over policies, and what can be read from them."""
 
+import copy
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rlbayes import checks, jobs, storage
-from rlbayes.policies.policy import BasePolicy, Policy
-from rlbayes.policies.rule import Rule
-from rlbayes.rollouts.metrics import checked_names
+from rlbayes.experiments.journal import Journal
+from rlbayes.policies.policy import BasePolicy
 from rlbayes.rollouts.simulator import Episodes
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.sampling.sampler import WarmUp
-from rlbayes.sampling.surrogate.memory import Memory
+from rlbayes.sampling import diagnostics
+from rlbayes.sampling.base import GO_ON, Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,26 @@ class Bands(NamedTuple):
     high: np.ndarray
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+def summary(journal: Journal, state: Any, stop: str = "stopped early") -> Result:
+    """The draws of a sampler's state in the user's units, with every reason to doubt them."""
+    sampler: Any = journal.settings
+    policy, spent = journal.start, journal.position.spent
+    state = state or sampler.start(
+        None, policy, checks.generator(journal.seed, checks.Stream.DRAWS)
+    )
+    points, learned, doubts, error, _ = sampler.result(state, policy, spent.steps, spent.episodes)
+    draws = policy.in_units(points)
+    if not sampler.is_done(state):
+        stopped = f"Sampling {stop}, and these are the draws so far. {GO_ON.format('...')}."
+        if len(journal.earlier):
+            draws, doubts = journal.earlier, []
+        return Result(draws, learned, [stopped, *doubts], error)
+    if len(journal.earlier) == len(draws):
+        draws = np.concatenate([journal.earlier, draws], axis=1)
+    held_back = diagnostics.held_back(policy, np.concatenate(points) / sampler.prior_scale)
+    return Result(draws, learned, [*doubts, *diagnostics.about_draws(draws)], error, held_back)
+
+
 class Posterior:
     """What `sample_posterior` returns.
 
@@ -42,19 +61,28 @@ class Posterior:
         warnings: The reasons to doubt these draws. With none, they passed every check.
         episodes: Every episode played. None for a file from version 0.1.
         error: The surrogate's measure of its own error: the typical size of the largest error in
-            a parameter's mean or spread, in posterior standard deviations. None for exact methods.
+            a parameter's mean or sd, in posterior standard deviations. None for exact methods.
         held_back: The names of the parameters that the prior, and not the task, holds back.
     """
 
-    draws: np.ndarray
-    template: Policy
-    settings: dict[str, Any]
-    steps: int
-    warnings: tuple[str, ...]
-    episodes: int | None = None
-    error: float | None = None
-    held_back: tuple[str, ...] = ()
-    memory: Memory | WarmUp | None = None  # what `resume` needs, beside the draws
+    def __init__(self, journal: Journal) -> None:
+        self.journal = copy.copy(journal)
+        self.journal.result = result = journal.result or summary(journal, journal.position.state)
+        self.draws, self.template = result.draws, journal.start.natural()
+        self.warnings, self.held_back = tuple(result.warnings), tuple(result.held_back)
+        self.steps, self.episodes = (
+            journal.position.spent.steps,
+            journal.position.spent.episodes or None,
+        )
+        self.error, unused = result.error, ("regret", "thin", "max_episodes", "value_baseline")
+        self.settings: dict[str, Any] = {
+            "env": journal.env,
+            "method": journal.settings.name,
+            "seed": journal.seed,
+        }
+        self.settings |= (
+            dict.fromkeys(unused) | dataclasses.asdict(journal.settings) | result.learned
+        )
 
     @property
     def temperature(self) -> float:
@@ -118,11 +146,10 @@ class Posterior:
     ) -> np.ndarray:
         """The mean return of each of at most `draws` draws, spaced evenly along the chains.
 
-        Each draw has episodes of its own, so the luck averages out over the draws.
+        Each draw has episodes of its own, so the noise averages out over the draws.
         """
-        return self._play(Source(env, env_kwargs), draws, episodes, seed, ())[1].returns.mean(
-            axis=1
-        )
+        _, played = self._play(Source(env, env_kwargs), draws, episodes, seed, ())
+        return played.returns.mean(axis=1)
 
     def outcomes(
         self,
@@ -137,9 +164,9 @@ class Posterior:
         """The rows of `to_frame` that `returns` plays, with their "return" and their `metrics`.
 
         Each is a mean over episodes, and has its standard error beside it, as in "return_error".
-        The best row is partly the luckiest, so play it again with `evaluate`.
+        The best row is flattered by its noise, so play it again with `evaluate`.
         """
-        names, episodes = checked_names(metrics), checks.whole("episodes", episodes, 2)
+        names, episodes = checks.names(metrics), checks.whole("episodes", episodes, 2)
         columns = [name + end for name in ("return", *names) for end in ("", "_error")]
         if len({*columns, *self.template.names}) < len(columns) + len(self.template.names):
             raise ValueError(f"The columns {columns} clash with each other or with a parameter.")
@@ -174,7 +201,7 @@ class Posterior:
         """
         arviz = jobs.optional("arviz", "arviz")
         variables, dims = {"theta": self.draws}, {"theta": ["parameter"]}
-        if isinstance(self.template, Rule):
+        if self.template.has_priors:
             columns = np.moveaxis(self.draws, 2, 0)
             variables, dims = dict(zip(self.template.names, columns, strict=True)), {}
         if arviz.__version__.startswith("0."):
@@ -187,28 +214,7 @@ class Posterior:
 
     def save(self, path: storage.PathLike) -> None:
         """Write the posterior to one .npz file, which `load` reads."""
-        policy, arrays = self.template.standardised(), {"draws": self.draws}
-        plain = "settings", "steps", "warnings", "episodes", "error", "held_back"
-        header = {name: getattr(self, name) for name in plain}
-        header["policy"] = storage.describe_policy(policy)
-        if self.memory:
-            arrays |= storage.pack("memory", self.memory)
-        storage.write(path, "posterior", header, arrays | storage.rule_arrays(policy))
-
-    @classmethod
-    def restore(
-        cls, header: dict[str, Any], arrays: dict[str, np.ndarray], rule: Any
-    ) -> "Posterior":
-        """The posterior in what `storage.read` returned."""
-        template = storage.rebuild_policy(header["policy"], arrays, rule).natural()
-        draws, settings, memory = arrays["draws"], header["settings"], None
-        template.checked(draws.reshape(-1, draws.shape[2]))
-        if settings["method"] == "surrogate":
-            memory = storage.unpack("memory", Memory, arrays)
-        elif "memory/points" in arrays:
-            memory = storage.unpack("memory", WarmUp, arrays)
-        found = header["steps"], tuple(header["warnings"]), header["episodes"], header["error"]
-        return cls(draws, template, settings, *found, tuple(header["held_back"]), memory)
+        self.journal.save(path)
 
     def __repr__(self) -> str:
         chains, draws, size = self.draws.shape

@@ -1,4 +1,4 @@
-"""How far the fit's error has moved the draws, judged on episodes that it has not seen.
+"""Cross-validation: how far the fit's error has moved the draws, on episodes it has not seen.
 
 Let r = (J − fit)/T. The true posterior is the fitted one times exp(r), so to first order the mean
 of any g(θ) is off by Cov(g, r). An episode's residual is an unbiased estimate of r, and so the
@@ -16,13 +16,13 @@ from rlbayes.sampling.surrogate.archive import GROUP, Archive
 from rlbayes.sampling.surrogate.regression import Fit
 
 FEWEST_GROUPS = 40  # effective ones, below which not even the standard errors can be believed
-CHANCE = 2.0  # in standard errors: what the largest of many measured shifts comes to by luck
+CHANCE = 2.0  # in standard errors: what the largest of many measured shifts comes to by chance
 MOST_GAIN = 0.25  # a larger correction is left as an error
-MOST_GAP = 0.45  # in posterior sds, between the draws and the policies that the audit rests on
+MOST_GAP = 0.45  # in posterior sds, between the draws and the policies that were played
 SECOND_ORDER = 0.05  # the error in sds that is put down to each unit of Var(r)
 
 
-class Audit(NamedTuple):
+class Validation(NamedTuple):
     """What the residuals show. Errors are in posterior standard deviations."""
 
     shift: float = math.inf  # the largest measured error in a mean or a standard deviation
@@ -34,25 +34,27 @@ class Audit(NamedTuple):
         return math.hypot(self.shift, self.noise, SECOND_ORDER * self.misfit)
 
 
-def audit(archive: Archive, fit: Fit, temperature: float, draws: np.ndarray) -> tuple[Audit, float]:
-    """Audit the fitted posterior that `draws` follow.
+def cross_validate(
+    archive: Archive, fit: Fit, temperature: float, draws: np.ndarray
+) -> tuple[Validation, float]:
+    """Measure the error of the fitted posterior that `draws` follow.
 
     A fit to noisy returns is too flat, which leaves its draws too warm. So this also gives the
-    factor on the fit that removes that error, and the audit is of the fit with that factor.
+    factor on the fit that removes that error, and the result is for the fit with that factor.
     """
-    sampled = ~archive.is_scout
+    sampled = ~archive.explores
     estimates = fit.at(archive)[:, sampled] / temperature
     held_out = estimates[np.flatnonzero(sampled) % len(estimates), np.arange(sampled.sum())]
     archive = archive.samples()
     # One network's wild guess at a stray point must not make that point count for more.
     log_likelihoods = np.minimum(held_out, estimates.mean(axis=0) + 1)
-    weights = _weights(archive, log_likelihoods, 0.5)  # whole ones would double the noise
+    weights = _weights(archive, log_likelihoods, 0.5)  # the full weights would double the noise
     pairs = weights.sum(axis=1) ** 2 - (weights**2).sum(axis=1)
     if not pairs.sum() ** 2 > FEWEST_GROUPS * (pairs**2).sum():
-        return Audit(), 1.0
+        return Validation(), 1.0
 
     def covariance(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With its standard error. It uses only differences within groups, which cancel luck."""
+        """With its standard error. Differences within groups cancel their common noise."""
         w, total = weights[..., None], weights.sum(axis=1, keepdims=True)
         sums = total * (w * first * second).sum(axis=1) - (w * first).sum(1) * (w * second).sum(1)
         value = sums.sum(axis=0) / pairs.sum()
@@ -71,13 +73,14 @@ def audit(archive: Archive, fit: Fit, temperature: float, draws: np.ndarray) -> 
     beyond_chance = np.sqrt(np.maximum(shifts**2 - (CHANCE * errors) ** 2, 0))
     is_covered = _gap(quantities, [weights, _weights(archive, log_likelihoods, 1)]) < MOST_GAP
     shift = beyond_chance.max() if is_covered else math.inf
-    return Audit(shift, errors.max(), max(misfit - doubt, 0)), gain
+    return Validation(shift, errors.max(), max(misfit - doubt, 0)), gain
 
 
 def _gap(quantities: np.ndarray, weightings: list[np.ndarray]) -> float:
     """How far the points are from the draws, in the quantity that no weighting puts right.
 
-    Half weights lag, and whole ones are noisy. Neither can reach draws where nothing was played.
+    Weights that go half the way leave a bias, and full ones are noisy, so both are tried. If
+    neither brings the points to the draws, then the draws lie where nothing was played.
     """
     table = quantities.reshape(-1, quantities.shape[2])
     means = [np.average(table, axis=0, weights=weights.ravel()) for weights in weightings]
@@ -103,19 +106,19 @@ def _weights(archive: Archive, log_likelihoods: np.ndarray, way: float) -> np.nd
     for number in np.unique(archive.round):
         rows = archive.round == number
         ratios = np.exp(way * (log_weights[rows] - log_weights[rows].max()))
-        worth = nearness(log_weights[rows]) * np.sqrt(archive.episodes[rows, None])
+        worth = effective_share(log_weights[rows]) * np.sqrt(archive.episodes[rows, None])
         weights[rows] = ratios / ratios.mean() * worth
     return weights
 
 
-def nearness(log_weights: np.ndarray) -> float:
-    """The share of a sample that is effective under these importance weights."""
+def effective_share(log_weights: np.ndarray) -> float:
+    """The effective sample size under these importance weights, as a share of the sample."""
     weights = np.exp(log_weights - log_weights.max())
     return float(weights.mean() ** 2 / (weights**2).mean())
 
 
 def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """What is audited at each point, and the fit's trend there.
+    """What is checked at each point, and the fit's trend there.
 
     The quantities are the point's place among the draws, along each parameter and each principal
     axis, and half its square, each less its mean over the draws. The trend is the mixture of them
@@ -123,9 +126,9 @@ def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> tuple[np.nda
     residuals.
     """
     basis = fit.scale.basis
-    cloud, both = draws @ basis, np.vstack([draws, points.reshape(-1, len(basis))]) @ basis
-    plain = (both - cloud.mean(axis=0)) / cloud.std(axis=0)
-    z = np.clip(np.hstack([plain, Gaussian.fit(cloud, 1.0).whiten(both)]), -3, 3)
+    sample, both = draws @ basis, np.vstack([draws, points.reshape(-1, len(basis))]) @ basis
+    plain = (both - sample.mean(axis=0)) / sample.std(axis=0)
+    z = np.clip(np.hstack([plain, Gaussian.fit(sample, 1.0).whiten(both)]), -3, 3)
     table, values = np.hstack([z, z**2 / 2]), fit.mean(draws)
     table -= table[: len(draws)].mean(axis=0)
     trend = table @ np.linalg.lstsq(table[: len(draws)], values - values.mean(), rcond=0.03)[0]
