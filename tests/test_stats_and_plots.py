@@ -1,5 +1,3 @@
-import dataclasses
-
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
@@ -70,8 +68,8 @@ def test_a_posterior_is_drawn_with_the_environments_own_values():
         )
         return gym.wrappers.TransformAction(env, lambda a: a + 1, Discrete(4, start=-1))
 
-    flat = rb.sample_posterior(MDP, temperature=10, method="smc", draws=100)
-    posterior = dataclasses.replace(flat, template=rb.make_policy(offset))
+    posterior = rb.sample_posterior(MDP, temperature=10, method="smc", draws=100)
+    posterior.template = rb.make_policy(offset)
     lines = rb.plot_posterior(posterior, [6, 9]).lines
     assert [line.get_label() for line in lines] == [f"action {a}" for a in (-1, 0, 1, 2)]
     assert np.mean([line.get_xdata() for line in lines], axis=0) == pytest.approx([6, 9])

@@ -2,7 +2,9 @@
 
 A call to the C library's `sin` or `exp` stops the compiler from turning a loop into vector
 instructions. These float32 polynomials have no calls and no branches. Random numbers are a hash of
-(episode, step, channel), so they do not depend on the order in which episodes are simulated.
+(episode, step, channel), so they do not depend on the order in which episodes are simulated. Whole
+numbers invert their distribution function at one uniform number, so episodes with the same key get
+close results even where the distribution differs a little.
 """
 
 import math
@@ -12,11 +14,12 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from rlbayes._jit import inline
+from rlbayes._jit import inline, noinline
 
 f32: Any = np.float32
 u32: Any = np.uint32
 i32: Any = np.int32
+LARGEST_MEAN = 1e7  # of a Poisson count. float32 holds every whole number up to 1.6e7.
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -120,3 +123,34 @@ def normal(key: int, channel: int) -> float:
     """A standard normal number, by Box and Muller's method. It uses up one channel."""
     radius = np.sqrt(f32(-2) * log(uniform(key, channel)))
     return radius * cos(f32(math.pi) * uniform(key, channel + 0x40000000))
+
+
+@noinline
+def poisson(key: int, channel: int, mean: float) -> float:
+    """A Poisson count, as a float. It is NaN unless `mean` is from 0 to ten million."""
+    rate = float(mean)
+    if not 0 <= rate <= LARGEST_MEAN:
+        return np.nan
+    count = max(math.floor(rate - 7 * math.sqrt(rate)), 0)  # any less is too rare to be drawn
+    log_chance = count * math.log(rate) - math.lgamma(count + 1) if count else 0.0
+    chance = math.exp(log_chance - rate)
+    left = uniform(key, channel) - chance
+    while left > 0 and chance > 0:
+        count += 1
+        chance *= rate / count
+        left -= chance
+    return float(count)
+
+
+@noinline
+def categorical(key: int, channel: int, weights: Any) -> int:
+    """An index into an array or tuple of `weights`, with chances in proportion to them."""
+    total = 0.0
+    for index in range(len(weights)):
+        total += weights[index]
+    left = uniform(key, channel) * total
+    for index in range(len(weights) - 1):
+        left -= weights[index]
+        if left < 0:
+            return index
+    return len(weights) - 1

@@ -119,8 +119,15 @@ class BayesianEMPG(_RepositoryMethod):
     noise: Positive = 0.1
 
     def check(self, policy: Policy) -> None:
+        import scipy.linalg  # noqa: F401 (loaded now, so that the loop limits its threads)
+
         super().check(policy)
-        _check_size(self.name, policy.network)
+        if (size := policy.network.size) > MAX_FISHER_PARAMETERS:
+            raise ValueError(
+                f"{self.name} factorises a d × d matrix, and takes at most "
+                f"{MAX_FISHER_PARAMETERS:,} parameters, not {size:,}. Use a smaller policy, or "
+                '"em-pg".'
+            )
 
     def step(
         self, state: EMState, simulator: Simulator, policy: Policy, rng: np.random.Generator
@@ -134,7 +141,7 @@ class BayesianEMPG(_RepositoryMethod):
 
 
 @settings
-class BayesianEMCEPG(_RepositoryMethod):
+class BayesianEMCEPG(BayesianEMPG):
     """`"b-emce-pg"`: the whole of Algorithm 1. It has the settings of `BayesianEMPG`, and two more.
 
     As printed, it has `normalize=False`. The rate β is α/2, as in the paper's experiments.
@@ -148,16 +155,8 @@ class BayesianEMCEPG(_RepositoryMethod):
 
     name: ClassVar[str] = "b-emce-pg"
 
-    fisher: Fisher = "states"
-    prior_mean: PriorMean = "least-squares"
-    kernel: Kernel = "fisher"
-    noise: Positive = 0.1
     entropy_weight: Positive = 1.0
     entropy_step: Literal["printed", "without-26", "reward", "bonus"] = "printed"
-
-    def check(self, policy: Policy) -> None:
-        super().check(policy)
-        _check_size(self.name, policy.network)
 
     def step(
         self, state: EMState, simulator: Simulator, policy: Policy, rng: np.random.Generator
@@ -177,7 +176,7 @@ class BayesianEMCEPG(_RepositoryMethod):
 
 
 def _reward_gradient(
-    method: BayesianEMPG | BayesianEMCEPG, net: Network, theta: np.ndarray, stored: Repository
+    method: BayesianEMPG, net: Network, theta: np.ndarray, stored: Repository
 ) -> np.ndarray:
     """Equation 15."""
     scores, _, used, matrix = _scores_and_fisher(method.fisher, net, theta, stored)
@@ -229,16 +228,6 @@ def _scores_and_fisher(
         matrix = fisher.from_states(net, theta, stored.episodes.observations, len(scores))
     used = np.flatnonzero(matrix.diagonal() > 1e-100)  # below that, ω would overflow
     return scores, log_pr, used, matrix.take(used, 0).take(used, 1)
-
-
-def _check_size(name: str, net: Network) -> None:
-    import scipy.linalg  # noqa: F401 (loaded now, so that the training loop limits its threads)
-
-    if net.size > MAX_FISHER_PARAMETERS:
-        raise ValueError(
-            f"{name} factorises a d × d matrix, and takes at most {MAX_FISHER_PARAMETERS:,} "
-            f'parameters. This policy has {net.size:,}. Use a smaller policy, or "em-pg".'
-        )
 
 
 def _report(episode: Episodes, stored: Repository) -> Report:

@@ -17,22 +17,22 @@ class Checkpoint:
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.destination(path)
         self._started = self.due = time.monotonic()
-        self.has_saved = self._has_warned = False
+        self._has_saved = self._has_failed = False
 
     def save(self, job: Run | Posterior) -> None:
         """Write the file. After one success, a failure is no reason to stop the job."""
         began = time.monotonic()
         try:
-            if not self.has_saved:
+            if not self._has_saved:
                 self._spare_other_work(job)
             job.save(self.path)
-            self.has_saved = True
+            self._has_saved = True
         except OSError as error:
-            if not self.has_saved:
+            has_failed, self._has_failed = self._has_failed, True
+            if not (has_failed or self._has_saved):
                 raise OSError(f"The checkpoint cannot be written: {error}") from error
-            if not self._has_warned:
+            if not has_failed:
                 jobs.warn(f"The checkpoint is out of date, because saving failed: {error}")
-            self._has_warned = True
         now = time.monotonic()
         wait = min(SHARE * (now - self._started), LONGEST_WAIT)
         self.due = now + max(wait, (now - began) / SHARE)

@@ -15,7 +15,7 @@ from rlbayes.policies.policy import Policy
 from rlbayes.policies.rule import Outsider
 from rlbayes.rollouts.fitting import acting_policy
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.rollouts.workers import Disagreement, Workers, count_workers
+from rlbayes.rollouts.workers import Workers, count_workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,16 +100,15 @@ def compare(
                             files.save(outcome.journal)
                         bar.update(len(done) - bar.n)
 
+            def forget_all() -> None:
+                for label, seed in pending:
+                    if done.pop((label, seed), None) and files:
+                        files.remove(labelled[label], seed)
+
             with Workers(
                 source, study.policy, count if calls else 1, study.probe.repeats
             ) as workers:
-                try:
-                    train_all()
-                except Disagreement:
-                    for label, seed in pending:
-                        if done.pop((label, seed), None) and files:
-                            files.remove(labelled[label], seed)
-                    train_all()
+                workers.retrying(train_all, forget_all)
         except KeyboardInterrupt:
             jobs.warn(f"Interrupted, with {len(done)} of {len(pairs)} runs done.")
     kinds = dict.fromkeys(methods, study.policy.kind) | dict.fromkeys(fixed, "fixed")

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from rlbayes.rollouts.simulator import (
 )
 from rlbayes.rollouts.source import Source
 from rlbayes.rollouts.witness import extremes, shows_another_task
-from rlbayes.rollouts.workers import Disagreement, Sharing, Workers
+from rlbayes.rollouts.workers import Sharing, Workers
 from rlbayes.sampling.base import Sampler
 
 Callback = Callable[[Any], object]
@@ -113,6 +114,7 @@ class Trainer:
             is_mistake = (
                 isinstance(error, UnusableEnvironmentError) and done.iteration == first.iteration
             )
+            self.file = None if is_mistake else self.file
             if is_mistake or not isinstance(error, Exception):
                 raise
             when = f"after {done.iteration:,} iterations and {done.steps:,} steps"
@@ -120,7 +122,7 @@ class Trainer:
                 f"{method.name} failed {when}. {error}", self.view()
             ) from error
         finally:
-            if self.file and self.file.has_saved:
+            if self.file:
                 self.file.save(self.view())
 
     def _work(self, stack: ExitStack) -> bool:
@@ -136,13 +138,9 @@ class Trainer:
             if self.workers > 1:
                 workers = Workers(self.source, journal.start, self.workers, repeats)
                 simulator.delegate = Sharing(stack.enter_context(workers), bool(self.callback))
-            verified = journal.detached()
-            try:
-                self._iterate()
-            except Disagreement:  # with a callback each batch is checked, so only this one is lost
-                self._note_unfinished()
-                vars(journal).update({} if self.callback else vars(verified))
-                self._iterate()
+            # With a callback each batch is checked, so the earlier iterations are in no doubt.
+            undo = partial(vars(journal).update, vars(journal.detached()))
+            Workers.retrying(self._iterate, self._note_unfinished if self.callback else undo)
         except OutOfSteps as stop:
             self._note_unfinished(*stop.args)
             return True
@@ -254,9 +252,9 @@ class Trainer:
             )
         if self.is_reviewed and done.iteration:
             aside = simulator.aside()
-            aside.limit = (
-                self.budget.amount - spent.steps if self.budget.unit == "steps" else math.inf
-            )
+            aside.limit = reserve(simulator.length, spent.steps, math.inf)
+            if self.budget.unit == "steps":
+                aside.limit = min(self.budget.amount - spent.steps, aside.limit)
             journal.review = against_start(journal, aside)
 
     def _progress(self, iteration: int) -> Progress:
@@ -279,7 +277,7 @@ class Trainer:
 
     def _set_limit(self) -> None:
         if self.budget.unit == "steps":
-            kept_back = reserve(self._allowed, self.simulator.length) if self.is_reviewed else 0
+            kept_back = reserve(self.simulator.length, self._allowed) if self.is_reviewed else 0
             self.simulator.limit = self.budget.amount - kept_back
 
     def _note_unfinished(self, lacking: float = 0.0) -> None:

@@ -11,46 +11,41 @@ from rlbayes.experiments.journal import Journal, Review
 from rlbayes.rollouts.simulator import OutOfSteps, Simulator
 from rlbayes.sampling.base import rough
 
-MOST_PAIRS = 1024
 RETURNS = "mean_return", "best_return"
 
 
-def reserve(steps: int, length: float) -> float:
-    """How many of a call's steps to keep for `against_start`, if episodes are so long."""
-    return max(min(128 * length, steps / 4), steps / 20, 2 * length)
+def reserve(length: float, steps: float, share: float = 0.25) -> float:
+    """The steps for `against_start` in a run of so many: 64 pairs of episodes, or a twentieth.
+
+    Under a cap, it is at most this share of them, unless that would not pay for one pair.
+    """
+    return max(min(128 * length, share * steps), steps / 20, 2 * length)
 
 
 def against_start(journal: Journal, simulator: Simulator) -> Review:
-    """Play the last policy and the first in pairs, until one is clearly the better.
+    """Play the last policy and the first in pairs, until one is clearly better or the steps end.
 
-    While the last is ahead, a twentieth of the run's steps is enough to spend on that. If the steps
-    run out first, the one that is ahead is kept.
+    Too few pairs cannot show their noise, and then any loss counts.
     """
     progress, state, _, _ = journal.position
     rng, found = checks.generator(journal.seed, checks.Stream.REVIEW, progress.iteration), None
-    allowance = 0.0
     with suppress(OutOfSteps):
         for found in pairs(simulator, journal.start, state.parameters, journal.start.members, rng):
-            is_ahead = found.gain >= 0 and found.error < math.inf
-            is_enough = len(found.new) >= MOST_PAIRS or (
-                is_ahead and 20 * simulator.steps > progress.steps
-            )
-            if found.is_clear() or is_enough:
-                allowance = 2 * found.error
+            if found.is_clear():
                 break
     if found is None:
         return Review(simulator.steps, None, None, True)
-    means = float(found.old.mean()), float(found.new.mean())
-    return Review(simulator.steps, *means, found.gain < -allowance)
+    is_worse = found.gain < (-found.error if found.error < math.inf else 0)
+    return Review(simulator.steps, float(found.old.mean()), float(found.new.mean()), is_worse)
 
 
-def complaint(journal: Journal, began_at: int = 0) -> str | None:
-    """What to say if a call, which began at this iteration, has not improved the policy."""
+def complaint(journal: Journal) -> str | None:
+    """What to tell the user about a run that has not improved its policy."""
     name, review, (done, _, _, unfinished) = journal.settings.name, journal.review, journal.position
-    if unfinished and unfinished.lacking and done.iteration == began_at:
+    if unfinished and unfinished.lacking and not done.iteration:
         return (
             f"The steps ran out before {name} had finished an iteration, so it has learned nothing "
-            f"from them. That takes about {rough(unfinished.lacking)} more steps, or longer. Go on "
+            f"yet. The iteration lacks about {rough(unfinished.lacking)} steps, or more. Go on "
             "with rb.resume, raise steps, or give the method fewer episodes an iteration."
         )
     if review and review.keeps_start:

@@ -251,7 +251,6 @@ def _run(
         workers = 1
     if workers > 1 and not simulator.is_slow(journal.start):  # sending would cost more than playing
         simulator.threads, workers = workers, 1
-    began_at = journal.position.progress.iteration
     trainer = Trainer(
         journal, source, simulator, workers=workers, checkpoint=checkpoint, callback=callback
     )
@@ -268,7 +267,7 @@ def _run(
             )
     elif job.interrupted:
         jobs.warn(f"Interrupted. This is the run so far: {job}")
-    elif fault := complaint(journal, began_at):
+    elif fault := complaint(journal):
         jobs.warn(fault, jobs.TrainingWarning)
     return job
 

@@ -15,7 +15,7 @@ from rlbayes.experiments.plans import TEST_EPISODES, Budget, TestPlan
 from rlbayes.experiments.study import MAX_SEEDS, Outcome, Study
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.source import EnvLike, Source
-from rlbayes.rollouts.workers import Disagreement, Workers, count_workers
+from rlbayes.rollouts.workers import Workers, count_workers
 
 if TYPE_CHECKING:
     import optuna
@@ -110,11 +110,7 @@ def tune(
         study = Study.prepare(source, simulator, [settings], policy, budget, plan)
         try:
             with Workers(source, study.policy, count, study.probe.repeats) as workers:
-                try:
-                    try_all()
-                except Disagreement:
-                    rows.clear()
-                    try_all()
+                workers.retrying(try_all, rows.clear)
         except KeyboardInterrupt:
             if not rows:
                 raise

@@ -121,6 +121,15 @@ class Workers:
         )
         raise Disagreement
 
+    @staticmethod
+    def retrying(work: Callable[[], None], undo: Callable[[], None]) -> None:
+        """Do the work. If the workers are rejected on the way, undo it, and do it again."""
+        try:
+            work()
+        except Disagreement:
+            undo()
+            work()
+
     def map(
         self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
     ) -> Generator[Any, None, None]:
@@ -133,7 +142,7 @@ class Workers:
                         done += 1
                         yield result
             except Exception as error:
-                self._decline(f"One of them failed: {error!r}.")
+                self._decline(f"They could not do it. {type(error).__name__}: {error}")
         yield from [None] * (len(calls) - done)
 
     def _replies(
@@ -235,7 +244,7 @@ def _name() -> str:
 def _work(task: Task) -> tuple[str | None, bytes]:
     """The worker's name if it holds the environment, and the result."""
     if os.getpid() == task.sender:
-        raise RuntimeError("Threads would share one process. Use a backend with processes")
+        raise RuntimeError("Threads may not share an environment. Use a backend with processes.")
 
     def stop_if_asked(*_: object) -> None:
         if Path(task.stop_file).exists():

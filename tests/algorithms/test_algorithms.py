@@ -31,7 +31,8 @@ RETURNS = {  # the least and the most that twelve steps can earn
 def test_defaults_learn_at_any_scale_and_count_every_step(name, units):
     ledger = Ledger(lambda: Sign(*units))
     run = rb.train(name, ledger, steps=BUDGETS.get(name, 4000))
-    assert tuple(run.history[["steps", "episodes"]].iloc[-1]) == (ledger.steps, ledger.resets)
+    assert run.journal.position.spent[1:3] == (run.steps, ledger.resets)
+    assert run.steps == ledger.steps
     assert (
         rb.evaluate(run.policy, ledger.make, episodes=200).returns.mean() > 3.5 * units[2]
     )  # chance: 2.5

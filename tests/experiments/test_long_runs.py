@@ -1,5 +1,6 @@
 """Workers, checkpoints and callbacks."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from rlbayes import storage
 from tests.experiments.test_training import assert_same
 from tests.toys import MDP, Ledger, Sign, as_function
 
+SPARSE_TESTS = {"test_every": 2000, "test_episodes": 5}
 TESTS = {"test_every": 2, "test_episodes": 5}
 
 
@@ -33,17 +35,73 @@ def _no_silent_fallback():
     ["bac", "reinforce", "mh", "off-policy-mh", rb.SMC(particles=11, episodes=3)],
     ids=str,
 )
-@pytest.mark.parametrize("backend", ["loky", "threading"])
-def test_workers_give_the_serial_run(method, backend):
+def test_workers_give_the_serial_run(method):
     env = as_function("Pendulum-v1", max_episode_steps=30)
-    serial = rb.train(method, env, iterations=4, **TESTS)
-    with joblib.parallel_config(backend):
-        half = rb.train(method, env, iterations=2, n_jobs=2, **TESTS)
-        assert_same(rb.resume(half, env, iterations=2, n_jobs=2), serial)
+    assert_same(*(rb.train(method, env, steps=6010, n_jobs=n, **SPARSE_TESTS) for n in (1, 2)))
 
 
-def test_each_worker_opens_one_environment_and_closes_it(tmp_path):
+def test_threads_never_share_a_process():
+    with joblib.parallel_config("threading"), pytest.warns(UserWarning, match="Threads may not"):
+        run = rb.train("bac", Sign, iterations=2, n_jobs=2)
+    assert_same(run, rb.train("bac", Sign, iterations=2))
+
+
+def test_a_callback_that_changes_the_task_gives_the_serial_run():
+    def train(n_jobs):
+        pay = [1.0]
+
+        def make():
+            return gym.wrappers.TransformReward(Sign(), lambda reward: reward * pay[0])
+
+        def raise_pay(run):
+            pay[0] = 1.0 if len(run.history) < 5 else 2.0
+
+        return rb.train("reinforce", make, iterations=8, n_jobs=n_jobs, callback=raise_pay)
+
+    with pytest.warns(UserWarning, match="behaves unlike"):
+        assert_same(train(2), train(1))
+
+
+def test_a_dead_worker_costs_nothing():
+    parent = os.getpid()
+
+    class Fatal(Sign):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps == 300 and os.getpid() != parent:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().step(action)
+
+    with pytest.warns(UserWarning, match="could not do it"):
+        run = rb.train("reinforce", Fatal, iterations=20, n_jobs=2)
+    assert_same(run, rb.train("reinforce", Sign, iterations=20))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda env: rb.train("bac", env, steps=10**9, n_jobs=2),
+        lambda env: rb.compare(["mh"], env, seeds=4, steps=10**9, n_jobs=2),
+    ],
+)
+def test_each_worker_opens_one_environment_and_closes_it_on_ctrl_c(job, tmp_path, request):
+    previous, parent = signal.signal(signal.SIGINT, signal.default_int_handler), os.getpid()
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
     class Logged(Sign):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps == 3000 and os.getpid() != parent:
+                os.kill(os.getpid(), signal.SIGINT)  # a terminal sends it to every process
+                with contextlib.suppress(FileExistsError):
+                    (tmp_path.parent / f"{tmp_path.name}-sent").mkdir()
+                    os.kill(parent, signal.SIGINT)
+            return super().step(action)
+
         def __init__(self):
             super().__init__()
             self.note("made")
@@ -55,7 +113,8 @@ def test_each_worker_opens_one_environment_and_closes_it(tmp_path):
         def close(self):
             self.note("closed")
 
-    rb.train("bac", Logged, iterations=10, n_jobs=2)
+    with pytest.warns(UserWarning, match="Interrupted"):
+        job(Logged)
     logs = [path.read_text() for path in tmp_path.iterdir() if path.name != str(os.getpid())]
     assert logs
     assert set(logs) == {"made\nclosed\n"}
@@ -176,6 +235,17 @@ def test_a_callback_gets_runs_that_stay_as_they_were():
     assert len(seen) == 4
     for i in (2, 3):
         assert_same(seen[i - 1], rb.train("mh", MDP, iterations=i, **TESTS))
+
+
+def test_a_callbacks_history_converts_each_row_once():
+    class Reporter(rb.Reinforce):
+        def step(self, state, *_):
+            return state, {"mean_return": 1 if not histories else 0.5}
+
+    histories = []
+    rb.train(Reporter(), MDP, iterations=40, callback=lambda run: histories.append(run.history))
+    assert [list(each["mean_return"]) for each in histories[:3]] == [[1], [1, 0.5], [1, 0.5, 0.5]]
+    assert np.shares_memory(histories[-1]["steps"], histories[-2]["steps"])
 
 
 @pytest.mark.parametrize(("answer", "iterations"), [(True, 1), (np.True_, 1), (7, 3), (None, 3)])

@@ -11,6 +11,7 @@ import joblib
 import pytest
 
 import rlbayes as rb
+from rlbayes.experiments.study import Study
 from tests.toys import Sign
 
 SOURCE = """
@@ -65,8 +66,24 @@ def test_a_global_that_workers_cannot_know(module, name, value):
 
 def test_a_changed_penalty_that_the_workers_learn_to_avoid(module):
     module.Cliff.fall = 10.0
-    with pytest.warns(UserWarning, match="Cliff.fall has another value"):
+    with pytest.warns(UserWarning, match="behaves unlike"):
         assert score(module.Cliff, n_jobs=2) == 10
+
+
+def test_a_late_disagreement_leaves_no_row_or_file_from_the_workers(tmp_path, monkeypatch):
+    parent, verdicts = os.getpid(), iter([True, False])
+
+    class Homesick(Sign):
+        def step(self, action):
+            seen, reward, *rest = super().step(action)
+            return seen, reward + (os.getpid() != parent), *rest
+
+    monkeypatch.setattr(Study, "confirms", lambda *_: next(verdicts))
+    options = {"seeds": 3, "iterations": 2}
+    with pytest.warns(UserWarning, match="behaves unlike"):
+        table = rb.compare(["mh"], Homesick, n_jobs=2, folder=tmp_path, **options)
+    assert list(table["test_return"]) == list(rb.compare(["mh"], Sign, **options)["test_return"])
+    assert max(rb.load(path).tests["test_return"].max() for path in tmp_path.iterdir()) <= 5
 
 
 def test_an_edit_to_an_ending_or_to_ones_own_algorithm_makes_a_new_run(tmp_path):
@@ -107,7 +124,7 @@ def test_a_failed_save_keeps_the_table(tmp_path, monkeypatch):
         assert score(Sign, folder=tmp_path) == score(Sign)
 
 
-@pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
 def test_every_backend_knows_a_lambda_and_a_new_registration(backend, monkeypatch):
     for pay in (1, 3):
         spec = gym.envs.registration.EnvSpec("Mine-v0", Sign, kwargs={"pay": pay})

@@ -6,6 +6,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import rlbayes as rb
 from tests.toys import MDP, Ledger, Sign
@@ -128,9 +129,25 @@ def test_mistakes(options, word):
         rb.compare(**{"algorithms": ["mh"], "env": Sign, "iterations": 1} | options)
 
 
-def test_an_overrun_budget_is_reported():
-    with pytest.warns(UserWarning, match="smc took 152 steps on a budget of 100"):
-        rb.compare(["reinforce", "smc"], MDP, seeds=1, steps=100)
+def test_a_budget_that_a_method_cannot_keep_to_is_reported():
+    with pytest.warns(UserWarning, match="smc took 152 episodes on a budget of 100"):
+        rb.compare(["reinforce", "smc"], MDP, seeds=1, episodes=100)
+    with pytest.warns(rb.TrainingWarning, match="every seed of smc: The steps ran out"):
+        table = rb.compare(["reinforce", "smc"], MDP, seeds=2, steps=100)
+    assert list(table.groupby(["algorithm", "seed"])["steps"].max()) == [100] * 4
+
+
+def test_a_folder_is_reused_when_the_environment_holds_a_scipy_distribution(tmp_path):
+    class Shop(Sign):
+        def __init__(self):
+            super().__init__()
+            self.demand = stats.poisson(5)
+
+    tables = []
+    for _ in range(2):
+        stats.poisson(5).rvs()  # which moves the generator inside every such distribution
+        tables.append(rb.compare(["mh"], Shop, seeds=2, iterations=2, folder=tmp_path))
+    pd.testing.assert_frame_equal(*tables)  # the seconds too
 
 
 def test_tune_finds_the_better_rate_on_its_own_seeds():

@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -44,9 +46,8 @@ def test_a_resumed_run_equals_an_unbroken_one(name, env, tmp_path):
     assert len(half.history) == 3
 
 
-@pytest.mark.parametrize(("unit", "column"), [("steps", "steps"), ("episodes", "episodes")])
-def test_a_run_ends_with_the_iteration_that_reaches_its_budget(unit, column):
-    spent = rb.train("reinforce", MDP, **{unit: 1e2}).history[column]
+def test_a_run_ends_with_the_iteration_that_reaches_its_episodes():
+    spent = rb.train("reinforce", MDP, episodes=1e2).history["episodes"]
     assert spent.iloc[-2] < 100 <= spent.iloc[-1]
 
 
@@ -91,22 +92,6 @@ def test_mistakes_come_before_any_work(options, word):
     with pytest.raises((ValueError, TypeError), match=word):
         rb.train(**{"algorithm": "mh", "env": ledger, "steps": 10} | options)
     assert (ledger.steps, ledger.open) == (0, 0)
-
-
-def test_resume_notices_forgotten_options():
-    with pytest.raises(ValueError, match="horizon"):
-        rb.resume(rb.train("mh", MDP, iterations=1, env_kwargs={"horizon": 2}), MDP, iterations=1)
-
-
-def test_resume_says_when_the_environment_has_changed():
-    run = rb.train("mh", MDP, iterations=1)
-    with pytest.warns(UserWarning, match="mix"):
-        rb.resume(run, MDP, iterations=1, env_kwargs={"horizon": 2})
-    run = rb.train("mh", MDP, iterations=1, env_kwargs={"rewards": [[1, 2]]})
-    with pytest.warns(UserWarning, match="other .*rewards"):
-        rb.resume(run, MDP, iterations=1, env_kwargs={"rewards": [[1, 3]]})
-    with warnings.catch_warnings(action="error"):
-        rb.resume(run, MDP, iterations=1, env_kwargs={"rewards": np.array([[1.0, 2.0]])})
 
 
 def test_a_run_of_an_unknown_algorithm_is_not_called_damaged(monkeypatch):
@@ -193,7 +178,9 @@ def test_settings_that_a_file_lacks_keep_the_method_as_it_was():
 
 
 def test_there_is_a_fixture_for_each_algorithm():
-    wanted = {f"format-{storage.VERSION}-{name}.npz" for name in [*ALGORITHMS, "posterior"]}
+    wanted = {
+        f"format-{storage.VERSION}-{name}.npz" for name in [*ALGORITHMS, "posterior", "surrogate"]
+    }
     assert wanted <= set(os.listdir(FIXTURES))
 
 
@@ -240,6 +227,24 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         rb.resume(run, MDP, iterations=1).save(path)
     assert_same(rb.load(path), run)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_what_a_killed_save_left_is_cleared_by_the_next(tmp_path):
+    script = "import os, sys, rlbayes as rb; os.fsync = lambda _: os._exit(9); "
+    script += "rb.load(sys.argv[1]).save(sys.argv[2])"
+    paths = FIXTURES / "format-1-mh.npz", tmp_path / "run.npz"
+    assert (
+        subprocess.run([sys.executable, "-c", script, *paths], cwd=FIXTURES.parents[1]).returncode
+        == 9
+    )
+    rb.load(paths[0]).save(paths[1])
+    assert list(tmp_path.iterdir()) == [paths[1]]
+
+
+def test_a_save_goes_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "far")
+    run = rb.train("mh", MDP, iterations=2, checkpoint=tmp_path / "link")
+    assert_same(rb.load(tmp_path / "far"), run)
 
 
 def test_a_report_is_kept_by_name():

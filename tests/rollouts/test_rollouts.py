@@ -231,3 +231,21 @@ def test_a_reward_that_a_kernel_leaves_unwritten_is_zero():
     for env in ("Once-v0", as_function("Once-v0")):
         assert set(rb.train("rac", env, episodes=2).history["mean_return"]) == {1}
         assert set(rb.evaluate(rb.make_policy(env), env, episodes=3).returns) == {1}
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "function"])
+def test_episodes_know_how_they_ended(env):
+    kwargs = {"max_episode_steps": 20}
+    given = (env, kwargs) if env != "function" else (as_function("CartPole-v1", **kwargs), None)
+    policy = rb.make_policy("CartPole-v1")
+    played = rb.evaluate(policy, given[0], env_kwargs=given[1], episodes=600, trace=True)
+    original, ends = gym.make("CartPole-v1").unwrapped, played.lengths.cumsum() - 1
+    for episode, end in enumerate(ends):
+        original.reset()
+        original.state = played.observations[end]
+        following, _, terminated, *_ = original.step(played.actions[end])
+        assert played.last_observations[episode] == pytest.approx(following, abs=1e-4)
+        assert played.terminated[episode] == terminated
+    np.testing.assert_array_equal(played.truncated, played.lengths == 20)
+    assert len(set(zip(played.terminated, played.truncated, strict=True))) == 3
+    assert played.log_probabilities == pytest.approx(np.log(0.5))

@@ -82,10 +82,10 @@ def test_a_function_gives_what_one_object_gives(kind):
 
 
 @pytest.mark.parametrize("kind", [Cursor, SelfSeeded])
-def test_workers_do_not_repeat_one_anothers_luck(kind):
+def test_workers_do_not_repeat_one_anothers_noise(kind):
     options = {"seeds": 3, "iterations": 3}
     serial = rb.compare(["reinforce"], kind, **options)
-    with pytest.warns(UserWarning, match="same luck"):
+    with pytest.warns(UserWarning, match="does not repeat from a seed"):
         table = rb.compare(["reinforce"], kind, n_jobs=2, **options)
     assert list(table["test_return"]) == list(serial["test_return"])
 
@@ -99,10 +99,18 @@ def test_workers_do_not_repeat_one_anothers_luck(kind):
         lambda env: rb.train("smc", env, iterations=2, test_every=1),
     ],
 )
-def test_an_environment_is_made_twice(use):
-    made = itertools.count()
-    use(lambda: (next(made), Sign())[1])
-    assert next(made) == 2
+def test_a_class_is_called_twice_and_a_function_once_more(use):
+    made = []
+
+    class Listed(Sign):
+        def __init__(self):
+            super().__init__()
+            made.append(self)
+
+    use(Listed)
+    assert len(made) == 2
+    use(lambda: Listed())
+    assert len(made) == 2 + 3
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, gym.wrappers.RecordEpisodeStatistics])
