@@ -143,7 +143,7 @@ def _upgrade_posterior(header: dict[str, Any], arrays: dict[str, np.ndarray]) ->
     rng = checks.generator(old["seed"], checks.Stream.TRAINING, header["steps"])
     header |= {name: old[name] for name in ("env", "env_options", "seed")}
     header |= {"algorithm": old["method"], "result": result, "is_scaled": True, "path": None}
-    header["interrupted"] = "memory/points" in arrays
+    header["interrupted"] = False
     header["settings"] = {name: old["arguments"].get(name) for name in names}
     header["position"] = counts | {"seconds": 0.0, "random_state": rng.bit_generator.state}
     if old["method"] == "surrogate":

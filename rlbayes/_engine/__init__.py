@@ -1,7 +1,7 @@
 """All that exists only for speed. The rest of the package uses the names below, and no others."""
 
 from rlbayes._engine.acting import Actors, stepwise_actions
-from rlbayes._engine.block import KERNEL, Block, pointer, start_states
+from rlbayes._engine.block import KERNEL, Block, pointer
 from rlbayes._engine.bounds import checked_call, missing_row, plain_block, rehearse
 from rlbayes._engine.driver import Dynamics, Status, simulate, simulate_online
 from rlbayes._engine.fastmath import (

@@ -43,17 +43,20 @@ KERNEL = numba.void(numba.types.NamedTuple(_FIELDS, Block))  # the signature of 
 
 
 @jit
-def _listed(function: Any) -> Any:
+def _listed(first: Any, second: Any) -> Any:
     held = List()
-    held.append(function)
+    held.append(first)
+    held.append(second)
     return held
 
 
 @cache
-def pointer(function: Any, signature: Any) -> Any:
-    """`function` in a typed list. Passing it bare would cost 0.1 ms at every call of a loop."""
-    function.compile(signature)
-    return _listed.compile((numba.types.FunctionType(signature),))(function)  # type: ignore[attr-defined]
+def pointer(signature: Any, *functions: Any) -> Any:
+    """One function or two in a typed list. Passing one bare would cost 0.1 ms at every call."""
+    for function in functions:
+        function.compile(signature)
+    kind = numba.types.FunctionType(signature)
+    return _listed.compile((kind, kind))(functions[0], functions[-1])  # type: ignore[attr-defined]
 
 
 @jit
@@ -124,6 +127,6 @@ def start_states(reset: Any, rows: int, constants: np.ndarray, keys: np.ndarray)
         b.state[:] = 0
         for i in range(n):
             b.key[i] = step_key(keys[first + i], keys[first + i] >> np.uint64(32), -1)
-        call(reset[0], b, n)
+        call(reset, b, n)
         transpose(b.state, starts[first:], rows, n)
     return starts

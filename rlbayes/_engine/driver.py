@@ -17,6 +17,7 @@ from rlbayes._engine.block import (
     call,
     last_row_used,
     new_block,
+    start_states,
     transpose,
 )
 from rlbayes._engine.fastmath import clip, f32, i32, step_key, to_bits
@@ -36,6 +37,7 @@ class Status(enum.IntEnum):
 class Dynamics(NamedTuple):
     """An environment, apart from its kernels."""
 
+    rows: int  # of the state
     constants: np.ndarray
     limits: np.ndarray  # rows center, scale, low and high, with a column for each action
     horizon: int
@@ -83,6 +85,7 @@ def _refill(
     tiles: dense.Tiles,
     actors: Actors,
     jobs: Jobs,
+    starts: np.ndarray,
     ended: np.ndarray,
     n: int,
     started: int,
@@ -96,7 +99,7 @@ def _refill(
         i = np.uint64(ended[np.uint64(e)])
         before = slots.owner[i]
         if started < len(jobs.returns):
-            begin(slots, state, i, jobs, started, clock)
+            begin(slots, state, i, jobs, started, starts, clock)
             started += 1
             if slots.owner[i] != before:
                 dense.seat(tiles, actors.net, actors.parameters, slots.owner[i], i)
@@ -118,22 +121,25 @@ def _log_choices(log: Log, at: int, seen: np.ndarray, choice: np.ndarray, n: int
 
 @jit
 def simulate(
-    step: Any, rule: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs, is_traced: bool
-) -> tuple[int, int, int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Play the jobs. Returns the status, a fault's job and step (or row), and the trace."""
-    status, job, age, log = _play(step, rule, dynamics, actors, jobs, is_traced)
-    lengths = jobs.lengths if is_traced and status == Status.FINE else jobs.lengths[:0]
-    return status.value, job, age, trace.sort(log, lengths, len(actors.net.levels))
+    kernels: Any, rule: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs
+) -> tuple[int, int, int, tuple[np.ndarray, np.ndarray, np.ndarray] | None]:
+    """Play the jobs. Returns the status, a fault's job and step (or row), and any trace."""
+    status, job, age, log = _play(kernels, rule, dynamics, actors, jobs)
+    is_traced = len(jobs.last_rows) > 0 and status == Status.FINE
+    steps = trace.sort(log, jobs.lengths, len(actors.net.levels)) if is_traced else None
+    return status.value, job, age, steps
 
 
 @jit
 def _play(
-    step: Any, rule: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs, is_traced: bool
+    kernels: Any, rule: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs
 ) -> tuple[Status, int, int, Log]:
-    net, kernel, act, horizon = actors.net, step[0], rule[0], dynamics.horizon
+    net, kernel, act, horizon = actors.net, kernels[1], rule[0], dynamics.horizon
+    starts = start_states(kernels[0], dynamics.rows, dynamics.constants, jobs.keys)
+    jobs.terminated[:], is_traced = True, len(jobs.last_rows) > 0
     seen, components = len(net.levels), len(net.choices)
     tiles = dense.new_tiles(net, len(actors.weights) > 0, len(jobs.returns))
-    b, spare = new_block(tiles.slots, jobs.starts.shape[1], components, dynamics.constants)
+    b, spare = new_block(tiles.slots, dynamics.rows, components, dynamics.constants)
     slots, rows = new_slots(b.n), np.zeros((b.n, seen))
     z = aligned_rows(2 * net.outputs if net.is_gaussian else net.outputs, b.n)
     choice, scratch = aligned_rows(components, b.n), aligned(b.n)
@@ -147,7 +153,9 @@ def _play(
     while True:
         if ending:
             free = ended[:ending]
-            n, started = _refill(slots, b.state, tiles, actors, jobs, free, n, started, clock)
+            n, started = _refill(
+                slots, b.state, tiles, actors, jobs, starts, free, n, started, clock
+            )
             dense.share_weights(tiles, slots.owner)
         if n == 0:
             row = last_row_used(spare)
@@ -211,12 +219,13 @@ def _play(
 
 @jit
 def simulate_online(
-    step: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs, update: Any, learner: Any
+    kernels: Any, dynamics: Dynamics, actors: Actors, jobs: Jobs, update: Any, learner: Any
 ) -> tuple[Status, int]:
     """Play one job, with a call of `update` after each step. Returns the status and the step."""
     levels, key = actors.net.levels, jobs.keys[0]
-    b, spare = new_block(1, jobs.starts.shape[1], len(actors.net.choices), dynamics.constants)
-    transpose(jobs.starts, b.state, 1, len(b.state))
+    b, spare = new_block(1, dynamics.rows, len(actors.net.choices), dynamics.constants)
+    starts = start_states(kernels[0], dynamics.rows, dynamics.constants, jobs.keys)
+    transpose(starts, b.state, 1, len(b.state))
     rows, chosen = np.zeros((2, len(levels))), np.zeros((1, len(b.action)))
     owner = np.zeros(1, np.int64)
     if not _is_valid(levels, b.state, 0, 1):
@@ -225,7 +234,7 @@ def simulate_online(
         transpose(b.state, rows, len(levels), 1)
         b.key[0] = step_key(key, key >> np.uint64(32), jobs.lengths[0])
         choice = acting.choose_one(actors, owner, rows[:1], b.key)
-        _step(step[0], dynamics.limits, choice, b, 1)
+        _step(kernels[1], dynamics.limits, choice, b, 1)
         jobs.lengths[0] += 1
         jobs.returns[0] += b.reward[0]
         if not np.isfinite(b.reward[0]):
@@ -236,7 +245,8 @@ def simulate_online(
         transpose(choice, chosen, len(choice), 1)
         if not update[0](learner, rows, chosen, np.float64(b.reward[0]), b.terminated[0]):
             return Status.DIVERGED, jobs.lengths[0]
-    jobs.terminated[0], row = b.terminated[0], last_row_used(spare)
+    jobs.terminated[0], jobs.truncated[0] = b.terminated[0], jobs.lengths[0] == dynamics.horizon
+    row = last_row_used(spare)
     if row >= 0:
         return Status.OVERRUN, len(b.state) + row
     return Status.FINE if dynamics.is_limited or b.terminated[0] else Status.TOO_LONG, 0

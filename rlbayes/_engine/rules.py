@@ -23,7 +23,7 @@ def _no_rule(_parameters: Any, _owner: Any, _state: Any, _action: Any, _n: int) 
 @cache  # or each call would hash the signature
 def no_rule() -> Any:
     """What the driver is given when a network acts."""
-    return pointer(_no_rule, RULE)
+    return pointer(RULE, _no_rule)
 
 
 def rule_pointer(function: Any, seen: int, is_discrete: bool) -> Any:
@@ -48,7 +48,7 @@ def rule_pointer(function: Any, seen: int, is_discrete: bool) -> Any:
                 action[:, i] = np.nan
 
     try:
-        _COMPILED[case] = pointer(act, RULE)
+        _COMPILED[case] = pointer(RULE, act)
     except numba.TypingError as error:
         raise TypeError(
             f"Numba cannot compile the rule {function.__name__}. Mend it, or leave out its "

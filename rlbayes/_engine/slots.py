@@ -12,12 +12,12 @@ class Jobs(NamedTuple):
     """A stretch of a call's jobs, which are numbered actor by actor."""
 
     keys: np.ndarray  # the job that fills `returns[j]` has key j % len(keys)
-    starts: np.ndarray  # the first state for each key
     episodes: int  # for each actor
     first: int  # the number of the job that fills `returns[0]`
     returns: np.ndarray
     lengths: np.ndarray
-    terminated: np.ndarray  # True at first. The time limit makes it False.
+    terminated: np.ndarray
+    truncated: np.ndarray
     last_rows: np.ndarray  # each job's last observation, if they are traced
 
 
@@ -41,12 +41,20 @@ def new_slots(count: int) -> Slots:
 
 
 @inline
-def begin(slots: Slots, state: np.ndarray, i: np.uint64, jobs: Jobs, job: int, clock: int) -> None:
-    """Start `job` in slot `i`."""
+def begin(
+    slots: Slots,
+    state: np.ndarray,
+    i: np.uint64,
+    jobs: Jobs,
+    job: int,
+    starts: np.ndarray,
+    clock: int,
+) -> None:
+    """Start `job` in slot `i`. `starts` has the first state for each key."""
     number = np.uint32(jobs.first + job)  # short, unsigned numbers divide fastest
     at = np.uint32(job) % np.uint32(len(jobs.keys))
     for row in range(len(state)):
-        state[row, i] = jobs.starts[at, row]
+        state[row, i] = starts[at, row]
     slots.job[i], slots.owner[i] = job, number // np.uint32(jobs.episodes)
     slots.key_low[i], slots.key_high[i] = jobs.keys[at], jobs.keys[at] >> np.uint64(32)
     slots.born[i], slots.total[i] = clock, 0
@@ -91,6 +99,7 @@ def truncate(
     for slot in range(n):
         if clock - slots.born[slot] >= horizon:
             jobs.terminated[slots.job[slot]], is_over[slot] = is_over[slot], True
+            jobs.truncated[slots.job[slot]] = True
         elif not is_over[slot]:
             oldest = min(oldest, slots.born[slot])
     return oldest + horizon

@@ -140,7 +140,7 @@ class MetropolisHastings(Algorithm):
         if self.estimate == "shared":
             keys = episode_keys(rng, round(state.episodes))
             both = simulator.run(policy, np.array([state.parameters, proposal]), keys).returns
-            old, new = both.mean(axis=1).tolist()
+            old, new = (both.sum(axis=1) / both.shape[1]).tolist()
             episodes = self.episodes or _adapted(state.episodes, both[1] - both[0])
             return Measurement(old, old), Measurement(new, new), episodes
         if self.estimate == "fresh":

@@ -109,7 +109,9 @@ def compare(
                 source, study.policy, count if calls else 1, study.probe.repeats
             ) as workers:
                 workers.retrying(train_all, forget_all)
-        except KeyboardInterrupt:
+        except BaseException as error:
+            if not jobs.is_interrupt(error):
+                raise
             jobs.warn(f"Interrupted, with {len(done)} of {len(pairs)} runs done.")
     kinds = dict.fromkeys(methods, study.policy.kind) | dict.fromkeys(fixed, "fixed")
     table = _table({pair: done[pair] for pair in pairs if pair in done}, kinds)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlbayes import checks, storage
+from rlbayes import storage
 from rlbayes.algorithms.base import Algorithm, Report
 from rlbayes.experiments.plans import Progress, TestPlan
 from rlbayes.policies.policy import Policy
@@ -82,6 +82,7 @@ class Journal:
     draws: list[np.ndarray] = field(default_factory=list)  # a repeat is the same array, not a copy
     tests: list[Test] = field(default_factory=list)
     review: Review | None = None
+    _reported: tuple[str, ...] | None = None  # the columns that come from the method
     _arrays: list[np.ndarray] = field(default_factory=list)  # `rows`, with room to grow
     _filled: list[int] = field(default_factory=lambda: [0])  # how many of them the arrays hold
 
@@ -91,14 +92,12 @@ class Journal:
     def record(self, position: Position, report: Report | None = None) -> None:
         """Move on to `position`. With a report, that adds a row to the history."""
         if report is not None:
-            values: Any = report.values()
-            if not self.rows or tuple(report) != self.columns[len(Progress._fields) :]:
-                values = self._in_order(report)
-            self.rows.append((*position.progress, *values))
+            is_usual = tuple(report) == self._reported
+            self.rows.append(
+                (*position.progress, *(report.values() if is_usual else self._in_order(report)))
+            )
         if self.settings.is_chain and position.state is not None:
             self.draws.append(position.state.parameters)
-            size = len(self.draws) * self.start.network.size
-            checks.fits_in_memory("The chain", size, "Use a smaller budget or a smaller policy.")
         self.position = position
 
     def _in_order(self, report: Report) -> list[float]:
@@ -110,6 +109,7 @@ class Journal:
                 'Each step must report "mean_return", and the same names every time. '
                 f"This one reported {list(report)}."
             )
+        self._reported = names
         return [report[name] for name in names]
 
     def detached(self) -> "Journal":

@@ -18,7 +18,7 @@ from rlbayes.algorithms.base import Algorithm, Report, check_finite
 from rlbayes.checks import Stream
 from rlbayes.experiments.checkpoint import Checkpoint
 from rlbayes.experiments.journal import Journal, Position, Test, Unfinished
-from rlbayes.experiments.plans import MAX_ITERATIONS, MAX_STEPS, Budget, Progress, TestPlan
+from rlbayes.experiments.plans import MAX_ITERATIONS, MAX_STEPS, UNITS, Budget, Progress, TestPlan
 from rlbayes.experiments.posterior import Posterior, summary
 from rlbayes.experiments.review import against_start, reserve
 from rlbayes.experiments.run import Run
@@ -33,11 +33,12 @@ from rlbayes.rollouts.simulator import (
     UnusableEnvironmentError,
 )
 from rlbayes.rollouts.source import Source
-from rlbayes.rollouts.witness import extremes, shows_another_task
+from rlbayes.rollouts.witness import Witness, extremes, shows_another_task
 from rlbayes.rollouts.workers import Sharing, Workers
 from rlbayes.sampling.base import Sampler
 
 Callback = Callable[[Any], object]
+RECENT = 32  # episodes
 TICK = 0.01  # seconds between two looks at the bar and the checkpoint
 
 
@@ -86,7 +87,11 @@ class Trainer:
         self.is_reviewed = journal.start.is_trained and not (is_in_study or self.sampler)
         self.rng, self._tester = checks.generator(journal.seed, Stream.TRAINING), simulator
         self._clock = self._next_tick = 0.0
-        self._batches, self._is_slow = 0, simulator.is_slow(journal.start)
+        self._recent, self._seen, self._is_slow = (
+            list[Witness](),
+            0,
+            simulator.is_slow(journal.start),
+        )
 
     def view(self) -> Any:
         """The job so far, as users see it."""
@@ -104,26 +109,32 @@ class Trainer:
         try:
             with self._bar, jobs.one_blas_thread(), ExitStack() as stack:
                 self._conclude(self._work(stack))
+        except UnusableEnvironmentError as error:
+            if self.journal.position.progress.iteration > first.iteration:
+                raise self._failure(error) from error
+            self.file = None  # it is a mistake in the arguments, and there is nothing to keep
+            raise
         except BaseException as error:
             self._note_unfinished()
-            vars(self.journal).update(vars(self.journal.detached()), interrupted=bool(self.sampler))
             if jobs.is_interrupt(error):
                 self.journal.interrupted = True
                 raise KeyboardInterrupt from None
-            done = self.journal.position.progress
-            is_mistake = (
-                isinstance(error, UnusableEnvironmentError) and done.iteration == first.iteration
-            )
-            self.file = None if is_mistake else self.file
-            if is_mistake or not isinstance(error, Exception):
-                raise
-            when = f"after {done.iteration:,} iterations and {done.steps:,} steps"
-            raise jobs.TrainingError(
-                f"{method.name} failed {when}. {error}", self.view()
-            ) from error
+            if isinstance(error, Exception):
+                raise self._failure(error) from error
+            raise
         finally:
+            self._return_to(self.journal)
             if self.file:
                 self.file.save(self.view())
+
+    def _failure(self, error: Exception) -> jobs.TrainingError:
+        done, name = self.journal.position.progress, self.journal.settings.name
+        when = f"after {done.iteration:,} iterations and {done.steps:,} steps"
+        return jobs.TrainingError(f"{name} failed {when}. {error}", self.view())
+
+    def _return_to(self, journal: Journal) -> None:
+        """Forget all that lies past its position, such as half of a record."""
+        vars(self.journal).update(vars(journal.detached()))
 
     def _work(self, stack: ExitStack) -> bool:
         """Open all that the iterations need, and make them. Returns whether the steps ran out."""
@@ -139,7 +150,7 @@ class Trainer:
                 workers = Workers(self.source, journal.start, self.workers, repeats)
                 simulator.delegate = Sharing(stack.enter_context(workers), bool(self.callback))
             # With a callback each batch is checked, so the earlier iterations are in no doubt.
-            undo = partial(vars(journal).update, vars(journal.detached()))
+            undo = partial(self._return_to, journal.detached())
             Workers.retrying(self._iterate, self._note_unfinished if self.callback else undo)
         except OutOfSteps as stop:
             self._note_unfinished(*stop.args)
@@ -155,7 +166,7 @@ class Trainer:
             raise UnusableEnvironmentError(
                 f"This environment poses another task than the {journal.env} that the job began "
                 "on: an episode came out otherwise when it was played again. Pass the same "
-                "environment or, for another task, start a new job with this one's policy."
+                "environment and rule or, for another task, start a new job with this policy."
             )
 
     def _probe(self) -> bool:
@@ -165,7 +176,7 @@ class Trainer:
             return (
                 self.workers == 1 or probe(self.source, self.simulator, self.journal.start).repeats
             )
-        self._return_to_position()
+        self._take_up_position()
         found = probe(self.source, self.simulator, self.journal.start)
         self._record(self._progress(0), None)
         self.journal.position = self.journal.position._replace(unfinished=position.unfinished)
@@ -173,47 +184,47 @@ class Trainer:
 
     def _iterate(self) -> None:
         journal, simulator, method = self.journal, self.simulator, self.journal.settings
-        self._return_to_position()
+        self._take_up_position()
         if not journal.is_scaled:
             journal.start, journal.is_scaled = fitted_policy(simulator, journal.start), True
             self._record(self._progress(0), None)
         if journal.position.state is None:
             state = method.start(simulator, journal.start, self.rng)
             self._record(self._progress(journal.position.progress.iteration), state)
-        is_last = bool(self.sampler and self.sampler.is_done(journal.position.state))
-        while not is_last:
-            before, earlier, _, _ = journal.position
-            if before.iteration >= MAX_ITERATIONS:
-                raise MemoryError(f"A run may have at most {MAX_ITERATIONS:,} iterations.")
-            state, report = method.step(earlier, simulator, journal.start, self.rng)
-            is_last = self._sampled(state, report) if self.sampler else self._learned(state, report)
-            if time.monotonic() >= self._next_tick:
-                self._tick()
+        if self.sampler:
+            self._sample(self.sampler)
+        else:
+            self._learn()
+
+    def _sample(self, sampler: Sampler) -> None:
+        journal = self.journal
+        while not sampler.is_done(state := journal.position.state):
+            state, report = sampler.step(state, self.simulator, journal.start, self.rng)
+            self._record(self._progress(journal.position.progress.iteration + 1), state)
+            self._bar.set_postfix(report, refresh=False)
             if self.callback and self._is_stopped_by(self.callback):
                 return
 
-    def _learned(self, state: Any, report: Report) -> bool:
-        """Record a learner's iteration, with any test. Returns whether it is the last."""
-        journal, simulator, (unit, amount) = self.journal, self.simulator, self.budget
-        before, earlier, _, _ = journal.position
-        if state.parameters is not earlier.parameters:
-            check_finite(state.parameters)
-        if self._is_slow and not journal.witnesses:  # an episode that learns cannot be replayed
-            simulator.run(journal.start, state.parameters, np.ones((1, 1), np.uint64))
-        after = self._progress(before.iteration + 1)
-        is_last = after.spent(unit) >= amount
-        if journal.plan:
-            self._test(before, after, state.parameters, is_last)
-        self._record(after, state, report)
-        if self.is_reviewed:
-            self._set_limit()
-        return is_last
-
-    def _sampled(self, state: Any, report: Report) -> bool:
-        """Record a sampler's iteration. Only `OutOfSteps` ends its budget."""
-        self._record(self._progress(self.journal.position.progress.iteration + 1), state)
-        self._bar.set_postfix(report, refresh=False)
-        return bool(self.sampler and self.sampler.is_done(state))
+    def _learn(self) -> None:
+        journal, simulator, step = self.journal, self.simulator, self.journal.settings.step
+        (after, state, _, _), unit = journal.position, UNITS.index(self.budget.unit)
+        while after[unit] < self.budget.amount:
+            before, theta = after, state.parameters
+            state, report = step(state, simulator, journal.start, self.rng)
+            if state.parameters is not theta:
+                check_finite(state.parameters)
+            if self._is_slow and not journal.witnesses:  # an episode that learns cannot be replayed
+                simulator.run(journal.start, state.parameters, np.ones((1, 1), np.uint64))
+            after = self._progress(before.iteration + 1)
+            if journal.plan:
+                self._test(before, after, state.parameters, after[unit] >= self.budget.amount)
+            self._record(after, state, report)
+            if self.is_reviewed:
+                self._set_limit()
+            if after.seconds >= self._next_tick:
+                self._tick()
+            if self.callback and self._is_stopped_by(self.callback):
+                return
 
     def _test(self, before: Progress, after: Progress, theta: np.ndarray, is_last: bool) -> None:
         journal, began = self.journal, time.perf_counter()
@@ -265,7 +276,7 @@ class Trainer:
         self.journal.record(Position(progress, state, self.rng.bit_generator.state), report)
         self.simulator.log, self.simulator.logged = [], 0
 
-    def _return_to_position(self) -> None:
+    def _take_up_position(self) -> None:
         """Make ready to begin the journal's next iteration, or to begin it again."""
         simulator, (done, _, random_state, unfinished) = self.simulator, self.journal.position
         self.rng.bit_generator.state, self._clock = random_state, time.perf_counter() - done.seconds
@@ -273,6 +284,7 @@ class Trainer:
         simulator.log, simulator.logged = [], 0
         simulator.past = deque(unfinished.log if unfinished else ())
         simulator.past_counts = unfinished[1:3] if unfinished else (0, 0)
+        self._next_tick = 0.0
         self._set_limit()
 
     def _set_limit(self) -> None:
@@ -289,17 +301,33 @@ class Trainer:
             self.journal.position = position._replace(unfinished=unfinished)
 
     def _watch(self, batch: Batch, first: int, part: Episodes) -> None:
-        self._batches += 1
-        if self._is_slow or self._batches.bit_count() == 1:  # rarely, where steps cost so little
-            self.journal.witnesses = extremes(self.journal.witnesses, batch, first, part)
-        if time.monotonic() >= self._next_tick:
+        is_due = time.perf_counter() - self._clock >= self._next_tick
+        if self._is_slow or is_due:  # where steps cost next to nothing, a sample must do
+            self._witness(batch, first, part)
+        if is_due:
             self._tick()
 
+    def _witness(self, batch: Batch, first: int, part: Episodes) -> None:
+        """Keep the best and the worst episode: of the job or, if its task may change, of late."""
+        journal, may_change = self.journal, self.callback or self.source.is_object
+        self._recent, self._seen = (
+            extremes(self._recent, batch, first, part),
+            self._seen + len(part.lengths),
+        )
+        if self._seen >= RECENT and may_change:
+            journal.witnesses, self._recent, self._seen = self._recent, [], 0
+        else:
+            journal.witnesses = extremes(journal.witnesses, batch, first, part)
+
     def _tick(self) -> None:
-        """Move the bar, and save if that is due."""
-        now = self._progress(self.journal.position.progress.iteration)
+        """Check the limits on size, move the bar, and save if that is due."""
+        now, chain = self._progress(self.journal.position.progress.iteration), self.journal.draws
+        if now.iteration > MAX_ITERATIONS:
+            raise MemoryError(f"A run may have at most {MAX_ITERATIONS:,} iterations.")
+        size = len(chain) * self.journal.start.network.size
+        checks.fits_in_memory("The chain", size, "Use a smaller budget or a smaller policy.")
         self._bar.update(now.spent(self.budget.unit) - self._bar.n)
         if self.file and time.monotonic() >= self.file.due:
             self._note_unfinished()
             self.file.save(self.view())
-        self._next_tick = time.monotonic() + TICK
+        self._next_tick = self._progress(0).seconds + TICK

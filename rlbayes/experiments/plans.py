@@ -15,6 +15,7 @@ from rlbayes.rollouts.source import Source
 
 MAX_ITERATIONS, MAX_STEPS = 20_000_000, 10**15
 TEST_EPISODES = 25
+UNITS = "iterations", "steps", "episodes"  # in the order of `Progress`
 
 
 class Progress(NamedTuple):
@@ -27,7 +28,7 @@ class Progress(NamedTuple):
 
     def spent(self, unit: str) -> int:
         """The "iterations", "steps" or "episodes" so far."""
-        return self.iteration if unit == "iterations" else getattr(self, unit)
+        return int(self[UNITS.index(unit)])
 
 
 class Budget(NamedTuple):
@@ -39,8 +40,8 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, steps: int | None, episodes: int | None, iterations: int | None) -> "Budget":
         """The one budget that the user gave."""
-        amounts = {"iterations": iterations, "steps": steps, "episodes": episodes}
-        given = {unit: amount for unit, amount in amounts.items() if amount is not None}
+        amounts = zip(UNITS, (iterations, steps, episodes), strict=True)
+        given = {unit: amount for unit, amount in amounts if amount is not None}
         if len(given) != 1:
             raise ValueError(
                 "Give exactly one budget: steps=, episodes= or iterations=. "

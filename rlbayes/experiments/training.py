@@ -208,13 +208,13 @@ def _reopened(closed: Journal) -> Journal:
     journal = dataclasses.replace(closed.detached(), interrupted=False, review=None, result=None)
     sampler, (done, state, _, _) = journal.settings, journal.position
     journal.tests = [test for test in journal.tests if test.progress.steps <= done.steps]
-    if isinstance(sampler, Sampler) and closed.result and not closed.interrupted:
-        if state is not None and sampler.is_done(state):
-            journal.position = journal.position._replace(state=sampler.reopened(state))
-        elif state is not None or closed.path:
-            return journal
-        if sampler.adds_draws:  # a file of format 2 has them with no state
-            journal.earlier = closed.result.draws
+    if not isinstance(sampler, Sampler) or closed.result is None:
+        return journal
+    # A finished exact posterior of format 2 has its draws, but no state.
+    is_finished = sampler.is_done(state) if state else closed.path is None
+    if is_finished and not closed.interrupted:
+        journal.position = journal.position._replace(state=state and sampler.reopened(state))
+        journal.earlier = closed.result.draws if sampler.adds_draws else journal.earlier
     return journal
 
 

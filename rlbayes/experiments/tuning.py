@@ -111,8 +111,8 @@ def tune(
         try:
             with Workers(source, study.policy, count, study.probe.repeats) as workers:
                 workers.retrying(try_all, rows.clear)
-        except KeyboardInterrupt:
-            if not rows:
+        except BaseException as error:
+            if not (rows and jobs.is_interrupt(error)):
                 raise
             jobs.warn(f"Interrupted after {len(rows)} of {trials} trials.")
 

@@ -67,11 +67,10 @@ class CompiledSimulator(Simulator):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.horizon = horizon or getattr(env, "horizon", None)
         self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        self._reset, self._step = (_engine.pointer(k.fast, _engine.KERNEL) for k in env.kernels)
-        self._rows = env.rows
+        self._kernels = _engine.pointer(_engine.KERNEL, *(kernel.fast for kernel in env.kernels))
         limits = Actions(env.action_space).limits.astype(np.float32)
         cut_at = horizon or checks.MAX_EPISODE_STEPS
-        self._dynamics = _engine.Dynamics(env.constants, limits, cut_at, horizon is not None)
+        self._dynamics = _engine.Dynamics(env.rows, env.constants, limits, cut_at, bool(horizon))
         self._pointers: dict[Any, Any] = {}  # to updates and rules
 
     def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
@@ -112,11 +111,15 @@ class CompiledSimulator(Simulator):
             keys = keys[np.arange(stretch.start, stretch.stop) % len(keys)]
         elif stretch.start:
             keys = np.roll(keys, -stretch.start)
-        checks.fits_in_memory("The start states", keys.size * self._rows, "Split the call.")
-        starts = _engine.start_states(self._reset, self._rows, self._dynamics.constants, keys)
-        results = np.zeros(count), np.zeros(count, np.int64), np.ones(count, bool)
+        checks.fits_in_memory("The start states", len(keys) * self.env.rows, "Split the call.")
+        outcomes = (
+            np.zeros(count),
+            np.zeros(count, np.int64),
+            np.empty(count, bool),
+            np.zeros(count, bool),
+        )
         last_rows = np.empty((count * batch.trace, batch.policy.observations.size))
-        return Jobs(keys, starts, each, stretch.start, *results, last_rows)
+        return Jobs(keys, each, stretch.start, *outcomes, last_rows)
 
     def _play(self, batch: Batch, stretch: range, dynamics: _engine.Dynamics) -> Episodes:
         actors, policy, rule = batch.actors, batch.policy, _engine.no_rule()
@@ -130,10 +133,10 @@ class CompiledSimulator(Simulator):
 
         def play(part: range) -> Episodes:
             jobs = self._jobs(batch, part)
-            outcome = _engine.simulate(self._step, rule, dynamics, actors, jobs, batch.trace)
-            status, job, step, trace = outcome
-            self._check(status, part.start - stretch.start + job, step, batch)
-            return self._episodes(jobs, *((jobs.last_rows, *trace) if batch.trace else ()))
+            status, job, step, trace = _engine.simulate(self._kernels, rule, dynamics, actors, jobs)
+            if status:
+                self._raise(status, part.start - stretch.start + job, step, batch)
+            return Episodes(*jobs[3:], *trace) if trace else Episodes(*jobs[3:-1])
 
         work = len(stretch) * (self.horizon or 1000)
         threads = min(self.threads, work // STEPS_PER_THREAD, len(stretch) // 128)
@@ -142,29 +145,24 @@ class CompiledSimulator(Simulator):
         with ThreadPoolExecutor(threads) as pool:
             return Episodes.joined(list(pool.map(play, divided(stretch, threads))))
 
-    def _episodes(self, jobs: Jobs, *trace: Any) -> Episodes:
-        truncated = jobs.lengths == self._dynamics.horizon
-        return Episodes(jobs.returns, jobs.lengths, jobs.terminated, truncated, *trace)
-
     def _play_online(self, batch: Batch, update: Update, learner: Any) -> Episodes:
         if update not in self._pointers:
             rows = numba.float64[:, ::1]
             arguments = numba.typeof(learner), rows, rows, numba.float64, numba.boolean
-            self._pointers[update] = _engine.pointer(update, numba.boolean(*arguments))
+            self._pointers[update] = _engine.pointer(numba.boolean(*arguments), update)
         jobs = self._jobs(batch, range(1))
         status, step = _engine.simulate_online(
-            self._step, self._dynamics, batch.actors, jobs, self._pointers[update], learner
+            self._kernels, self._dynamics, batch.actors, jobs, self._pointers[update], learner
         )
-        self._check(status, 0, step, batch)
-        return self._episodes(jobs)
+        if status:
+            self._raise(status, 0, step, batch)
+        return Episodes(*jobs[3:-1])
 
-    def _check(self, status: int, job: int, step: int, batch: Batch) -> None:
-        if status == Status.FINE:
-            return
+    def _raise(self, status: int, job: int, step: int, batch: Batch) -> None:
         if status == Status.TOO_LONG:
             raise UnusableEnvironmentError(ENDLESS)
         if status == Status.OVERRUN:
-            fault = _engine.missing_row(step, self._rows, self.env.hidden_rows)
+            fault = _engine.missing_row(step, self.env.rows, self.env.hidden_rows)
             raise UnusableEnvironmentError(f"The step kernel {fault}")
         if status == Status.DIVERGED:
             raise FloatingPointError(DIVERGED)

@@ -83,8 +83,10 @@ class Episodes(NamedTuple):
 
     def reshaped(self, *shape: int) -> "Episodes":
         """With this shape for all that has one number an episode."""
-        sums = {key: values.reshape(shape) for key, values in self.metrics.items()}
-        return Episodes._make([*(x.reshape(shape) for x in self[:4]), *self[4:9], sums, None])
+        sums = self.metrics and {key: x.reshape(shape) for key, x in self.metrics.items()}
+        returns, lengths = self.returns.reshape(shape), self.lengths.reshape(shape)
+        ends = self.terminated.reshape(shape), self.truncated.reshape(shape)
+        return Episodes._make((returns, lengths, *ends, *self[4:9], sums, None))
 
     def under(self, policy: BasePolicy, theta: np.ndarray) -> "Episodes":
         """With the `log_probabilities` that these parameters give to the choices."""
@@ -206,8 +208,8 @@ class Simulator(abc.ABC):
         checksum = zlib.crc32(
             parameters.data, zlib.crc32(keys.ravel().data, trace + 2 * deterministic)
         )
-        parts = self._recall(checksum)
-        done = sum(len(part.lengths) for part in parts)
+        parts = self._recall(checksum, count) if self.past_counts[0] else []
+        done = sum(len(part.lengths) for part in parts) if parts else 0
         for part in (self.delegate or type(self).play)(self, batch, range(done, count)):
             parts.append(self._keep(batch, done, part, checksum))
             done += len(parts[-1].lengths)
@@ -236,13 +238,14 @@ class Simulator(abc.ABC):
         self.steps += int(part.lengths.sum())
         self.episodes += len(part.lengths)
 
-    def _recall(self, checksum: int) -> list[Episodes]:
+    def _recall(self, checksum: int, count: int) -> list[Episodes]:
         """The episodes of this batch that were played before a stop."""
-        parts = []
-        while self.past and self.past[0].checksum == checksum and self.log is not None:
-            self.log.append(self.past.popleft())
-            parts.append(self.log[-1].episodes)
+        parts, last = [], self.episodes + count
+        while self.episodes < last and self.past and self.past[0].checksum == checksum:
+            parts.append(self.past[0].episodes)
             self._count(parts[-1])
+            assert self.log is not None
+            self.log.append(self.past.popleft())
         if not parts:  # other code or another processor may take another way from here
             self.past.clear()
         if not self.past and self.steps < self.past_counts[0]:
@@ -251,7 +254,7 @@ class Simulator(abc.ABC):
 
     def _keep(self, batch: Batch, first: int, part: Episodes, checksum: int) -> Episodes:
         """Count and log the episodes from job `first` on, and show them to the watchers."""
-        left, steps = self.limit - self.steps, int(part.lengths.sum())
+        left, steps = self.limit - self.steps, int(np.add.reduce(part.lengths))
         if steps > left:  # played side by side, some may have begun too late
             part = part.select(part.lengths.cumsum() - part.lengths < left)
             steps = int(part.lengths.sum())
@@ -269,9 +272,14 @@ class Simulator(abc.ABC):
         It allows for episodes that reach the time limit, or `margin` times the mean length.
         """
         while jobs and self.steps < self.limit:
-            longest: float = self.horizon or checks.MAX_EPISODE_STEPS
-            longest = min(longest, margin * self.length) if self.episodes else longest
-            size = int(max(min((self.limit - self.steps) / longest, most), 1))
+            size, left, longest = (
+                most,
+                self.limit - self.steps,
+                self.horizon or checks.MAX_EPISODE_STEPS,
+            )
+            if left < len(jobs) * longest:
+                allowed = min(longest, margin * self.length) if self.episodes else longest
+                size = int(max(min(left / allowed, most), 1))
             yield jobs[:size]
             jobs = jobs[size:]
 

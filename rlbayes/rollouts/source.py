@@ -30,7 +30,8 @@ class Source:
         self.env: Any = _spec(env) if isinstance(env, str) else env
         self.is_id = isinstance(self.env, EnvSpec)
         self.is_object = not self.is_id and (isinstance(env, gym.Env) or not callable(env))
-        self._makes_new = self.is_id or isinstance(env, type)  # as far as is known
+        maker = self.env.entry_point if self.is_id else env
+        self._makes_new = isinstance(maker, str | type)  # as far as is known
         if self.is_object:
             _checked(env)
         if (limit := self.kwargs.get("max_episode_steps")) not in (None, -1):  # -1 means no limit

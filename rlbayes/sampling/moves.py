@@ -1,11 +1,11 @@
 """One Metropolis-Hastings move for each of a set of points, from noisy returns.
 
-There are five kinds of proposal. Each leaves the posterior unchanged, so any mixture does too.
+There are four kinds of proposal. Each leaves the posterior unchanged, so any mixture does too.
 
     PRIOR        Crank-Nicolson around the prior. Its step need not shrink as parameters are added.
     FITTED       Crank-Nicolson around a Gaussian fitted to a population, for a narrow posterior.
-    DIFFERENCE   Differential evolution: a share of the difference between two members.
-    MODE_JUMP    The whole of such a difference, which can carry a point from one mode to another.
+    DIFFERENCE   Differential evolution: add the difference between two members of the population,
+                 which can carry a point from one mode to another.
     INDEPENDENT  A draw from a mixture, with one Gaussian for the population's good policies and one
                  for its poor ones. Control tasks often have a few very good policies and many poor
                  ones with little between them, and local moves cross that gap slowly.
@@ -19,7 +19,7 @@ import numpy as np
 from rlbayes.algorithms.smc import crank_nicolson
 from rlbayes.sampling.target import Noise, Target, penalised
 
-PRIOR, FITTED, DIFFERENCE, MODE_JUMP, INDEPENDENT = KINDS = range(5)
+PRIOR, FITTED, DIFFERENCE, INDEPENDENT = KINDS = range(4)
 
 
 class Gaussian(NamedTuple):
@@ -102,16 +102,16 @@ def propose(
         old = shape.whole.whiten(points)
         new = crank_nicolson(old, step, rng.standard_normal(points.shape))
         proposals, correction = shape.whole.colour(new), (new**2 - old**2).sum(axis=1) / 2
-    elif kind == INDEPENDENT:
+    elif kind == DIFFERENCE:
+        first, second = shape.members[rng.integers(len(shape.members), size=(2, len(points)))]
+        proposals, correction = points + first - second, 0.0
+    else:
         proposals = rng.standard_normal(points.shape)
         chosen = shape.shares.cumsum()[:-1].searchsorted(rng.random(len(points)))
         for part in set(chosen):
             proposals[chosen == part] = shape.parts[part].colour(proposals[chosen == part])
         old, new = shape.log_mixture(np.concatenate([points, proposals])).reshape(2, -1)
         correction = old - new
-    else:
-        first, second = shape.members[rng.integers(len(shape.members), size=(2, len(points)))]
-        proposals, correction = points + step * (first - second), 0.0
     return proposals, correction + (points**2 - proposals**2).sum(axis=1) / (2 * prior_scale**2)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlbayes.algorithms.smc import inverse_temperature, resample
 from rlbayes.sampling import moves
-from rlbayes.sampling.moves import KINDS, MODE_JUMP, Gaussian, Shape
+from rlbayes.sampling.moves import KINDS, Gaussian, Shape
 from rlbayes.sampling.target import Noise, Target, penalised
 
 KEEP = 0.6  # the share of the effective sample size that a stage leaves
@@ -146,9 +146,8 @@ class Population(NamedTuple):
         for kind, mine in groups:
             rate = min(mine.sum() / 40, 0.5)  # a few moves tell little
             jumps[kind] += rate * (distances[mine].mean() - jumps[kind])
-            if kind < MODE_JUMP:
-                factor = math.exp(3 * rate * (accepted[mine].mean() - ACCEPTANCE))
-                sizes[kind] = min(sizes[kind] * factor, 1.0)
+            factor = math.exp(3 * rate * (accepted[mine].mean() - ACCEPTANCE))
+            sizes[kind] = min(sizes[kind] * factor, 1.0)
         noise = self.noise.plus(noise, fading=math.exp(-len(half) / 1000))
         return self._replace(
             points=points, values=values, step_sizes=sizes, jumps=jumps, noise=noise

@@ -213,3 +213,11 @@ def test_an_oversized_trace_is_refused_as_soon_as_its_size_shows():
         with pytest.raises(ValueError, match="The trace would take 1,000,000,000"):
             rb.evaluate(policy, env, episodes=10**6, trace=True)
     assert ledger.resets < 10**4
+
+
+def test_a_task_that_a_callback_has_changed_resumes_as_it_now_is():
+    env = Sign()
+    run = rb.train("reinforce", env, iterations=9, callback=lambda run: setattr(env, "pay", 2))
+    assert len(rb.resume(run, env, iterations=1).history) == 10
+    with pytest.raises(ValueError, match="another task"):
+        rb.resume(run, Sign, iterations=1)

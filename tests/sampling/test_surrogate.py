@@ -70,28 +70,10 @@ def test_cross_validation_measures_a_known_error_through_common_noise(slope, rip
     truth = slope * points[..., :1] + ripple * np.sin(40 * points[..., 1:])
     halves = truth + rng.normal(0, 50, (groups, 1, 2)) + rng.normal(size=(groups, 4, 2))
     archive = Archive(points, halves, np.zeros((groups, 4)), np.full(groups, 2), np.zeros(groups))
-    found, _ = cross_validate(archive, Flat(), 1.0, rng.normal(size=(5000, 2)))
+    found = cross_validate(archive, Flat(), 1.0, rng.normal(size=(5000, 2)))
     assert found.shift == pytest.approx(slope, abs=0.02)
     assert found.misfit == pytest.approx(slope**2 + ripple**2 / 2, abs=0.05)
     assert found.noise == pytest.approx(math.sqrt((0.5 + ripple**2 / 2) / (3 * groups)), rel=0.2)
-
-
-def test_cross_validation_finds_by_how_much_a_fit_is_too_flat():
-    class Timid:
-        scale = Scale(np.eye(2), [], np.empty(0), 0, 1)
-
-        def mean(self, points):
-            return points[..., 0]
-
-        def at(self, archive):
-            return np.tile(self.mean(archive.points), (4, 1, 1))
-
-    rng, groups = np.random.default_rng(0), 5000
-    points = rng.normal(size=(groups, 4, 2))
-    halves = 1.15 * points[..., :1] + rng.normal(size=(groups, 4, 2))
-    archive = Archive(points, halves, points[..., 0], np.full(groups, 2), np.zeros(groups))
-    found, gain = cross_validate(archive, Timid(), 1.0, rng.normal(size=(5000, 2)))
-    assert (gain, found.shift) == pytest.approx((1.15, 0), abs=0.02)
 
 
 @pytest.mark.parametrize("sides", [[1], [-1, 1]])
@@ -109,9 +91,9 @@ def test_cross_validation_does_not_vouch_for_draws_where_nothing_was_played(side
     points, halves = rng.normal(size=(2, groups, 4, 2))
     archive = Archive(points, halves, np.zeros((groups, 4)), np.full(groups, 2), np.zeros(groups))
     draws = rng.normal(size=(2000, 2))
-    assert cross_validate(archive, FarHills(), 1.0, draws)[0].error < 0.05
+    assert cross_validate(archive, FarHills(), 1.0, draws).error < 0.05
     draws[:800, 0] += 10 * rng.choice(sides, 800)
-    assert cross_validate(archive, FarHills(), 1.0, draws)[0].error == math.inf
+    assert cross_validate(archive, FarHills(), 1.0, draws).error == math.inf
 
 
 def test_a_round_is_drawn_from_a_small_mode_that_outweighs_the_prior():

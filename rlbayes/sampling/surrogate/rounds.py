@@ -23,12 +23,11 @@ from rlbayes.sampling.population import Population
 from rlbayes.sampling.surrogate import regression
 from rlbayes.sampling.surrogate.archive import FEWEST_GROUPS, GROUP, Archive, design, round_size
 from rlbayes.sampling.surrogate.regression import Fit, Scale
-from rlbayes.sampling.surrogate.validation import Validation, cross_validate, effective_share
+from rlbayes.sampling.surrogate.validation import Validation, cross_validate
 from rlbayes.sampling.target import Target
 
 PARTICLES = 512
 KEEP = 0.2  # of the effective sample size, by one round's cooling
-STEADY = 0.35  # the share of a round that is still effective after its fit, once the draws rest
 COLDEST = 8  # a bell loses T/2 for each parameter, so for a regret, T far below that is no use
 MOST_ROUNDS, MOST_MOVES = 60, 200
 LARGEST_ERROR = 0.07  # in posterior sds, that passes without a warning
@@ -46,9 +45,7 @@ class Lesson(NamedTuple):
     particles: Population  # drawn under it
     temperature: float = math.inf  # theirs
     has_arrived: bool = False  # at the temperature that the user asked for
-    is_steady: bool = False  # whether the fit has left the draws about where they were
     validation: Validation = Validation()
-    misfit: float = 0.1  # the largest of late, since one measurement may be low by chance
     regret: float = 0.0  # what the draws lose to the best known policy
 
 
@@ -111,30 +108,25 @@ class Surrogate(Sampler):
         self, state: SurrogateState, policy: Policy, steps: int, rng: np.random.Generator
     ) -> tuple[Lesson, Target]:
         """Fit the archive, draw under the fit, cool, and cross-validate."""
-        archive, at, earlier = state.archive, state.temperature, state.lesson
+        archive, at = state.archive, state.temperature
         if len(archive.round) < FEWEST_GROUPS:
-            return earlier, self._target(None, math.inf)
+            return state.lesson, self._target(None, math.inf)
         scale = Scale.of(archive, at, state.modes, policy, self.prior_scale, rng)
-        # A long fit pays beside many steps, or near the end if the last one fell short.
-        effort = np.clip(max(earlier.is_steady * earlier.misfit / 0.03, steps / 200_000), 1, 7)
+        effort = np.clip(
+            steps / 200_000, 1 + state.lesson.has_arrived, 7
+        )  # more, beside many steps
         fit = regression.fit(archive, scale, at, effort, rng)
 
         particles = self._sampled(self._target(fit, at), state, policy, PARTICLES, rng)
         temperature, has_arrived = self._next_temperature(fit, state, particles.points)
-        particles = particles.retargeted(self._target(fit, temperature), PARTICLES, rng)
+        target = self._target(fit, temperature)
+        particles = particles.retargeted(target, PARTICLES, rng)
         if not has_arrived:
-            return Lesson(particles, temperature), self._target(fit, temperature)
+            return Lesson(particles, temperature), target
 
-        validation, gain = cross_validate(archive, fit, temperature, particles.points)
-        latest = archive.latest().samples()
-        is_steady = effective_share(fit.at(latest).mean(0) / temperature - latest.drawn) > STEADY
-        misfit = earlier.misfit
-        if validation.misfit < math.inf:
-            misfit = max(min(validation.misfit, 0.3), misfit / 2)
-        fit = fit.steeper(gain)
+        validation = cross_validate(archive, fit, temperature, particles.points)
         regret = _best(fit, state, particles.points) - fit.mean(particles.points).mean()
-        lesson = Lesson(particles, temperature, True, is_steady, validation, misfit, regret)
-        return lesson, self._target(fit, temperature)
+        return Lesson(particles, temperature, True, validation, regret), target
 
     def _prior(self, policy: Policy) -> Gaussian:
         return Gaussian.prior(policy.network.size, self.prior_scale)
@@ -201,9 +193,9 @@ class Surrogate(Sampler):
         if lesson.temperature < math.inf:
             noise = archive.latest().samples().noise()[0] / lesson.temperature**2
         spent = GROUP * archive.episodes.sum()
-        wanted = max(points * max(noise / 4, 2), spent / 3 if lesson.has_arrived else 0)
-        if lesson.is_steady:
-            wanted = max(wanted, 1.1 * self._needed(state, simulator, policy))
+        wanted = points * max(noise / 4, 2)
+        if lesson.has_arrived:
+            wanted = max(wanted, spent / 3, 1.1 * self._needed(state, simulator, policy))
         groups, each = round_size(min(wanted, max(spent, points)), points, noise)
         draws = lesson.particles.retargeted(target, GROUP * groups, rng)
         known = state.candidates[: len(state.candidates) if self.regret else 0]
@@ -262,8 +254,7 @@ class Surrogate(Sampler):
         )
         state = state._replace(candidates=candidates, searches=1 + is_full)
         if len(known := modes.distinct([*state.modes, *missed])) > len(state.modes):
-            lesson = lesson._replace(validation=Validation(), is_steady=False)
-            state = state._replace(lesson=lesson, modes=known)
+            state = state._replace(lesson=lesson._replace(validation=Validation()), modes=known)
         return state
 
     def _drawn(
@@ -287,8 +278,7 @@ class Surrogate(Sampler):
     def concluded(
         self, state: SurrogateState, policy: Policy, steps: int, rng: np.random.Generator
     ) -> SurrogateState:
-        last = state._replace(lesson=state.lesson._replace(is_steady=True))  # for a long fit
-        lesson, target = self.learn(last, policy, steps, rng)
+        lesson, target = self.learn(state, policy, steps, rng)
         return self._drawn(state._replace(lesson=lesson), target, policy, rng)
 
     def result(self, state: SurrogateState, policy: Policy, steps: int, episodes: int) -> Result:

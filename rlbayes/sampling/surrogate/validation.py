@@ -17,7 +17,6 @@ from rlbayes.sampling.surrogate.regression import Fit
 
 FEWEST_GROUPS = 40  # effective ones, below which not even the standard errors can be believed
 CHANCE = 2.0  # in standard errors: what the largest of many measured shifts comes to by chance
-MOST_GAIN = 0.25  # a larger correction is left as an error
 MOST_GAP = 0.45  # in posterior sds, between the draws and the policies that were played
 SECOND_ORDER = 0.05  # the error in sds that is put down to each unit of Var(r)
 
@@ -34,24 +33,15 @@ class Validation(NamedTuple):
         return math.hypot(self.shift, self.noise, SECOND_ORDER * self.misfit)
 
 
-def cross_validate(
-    archive: Archive, fit: Fit, temperature: float, draws: np.ndarray
-) -> tuple[Validation, float]:
-    """Measure the error of the fitted posterior that `draws` follow.
-
-    A fit to noisy returns is too flat, which leaves its draws too warm. So this also gives the
-    factor on the fit that removes that error, and the result is for the fit with that factor.
-    """
-    sampled = ~archive.explores
-    estimates = fit.at(archive)[:, sampled] / temperature
-    held_out = estimates[np.flatnonzero(sampled) % len(estimates), np.arange(sampled.sum())]
-    archive = archive.samples()
-    # One network's wild guess at a stray point must not make that point count for more.
-    log_likelihoods = np.minimum(held_out, estimates.mean(axis=0) + 1)
-    weights = _weights(archive, log_likelihoods, 0.5)  # the full weights would double the noise
+def cross_validate(archive: Archive, fit: Fit, temperature: float, draws: np.ndarray) -> Validation:
+    """Measure the error of the fitted posterior that `draws` follow."""
+    sampled = np.flatnonzero(~archive.explores)
+    estimates = fit.at(archive) / temperature
+    held_out, archive = estimates[sampled % len(estimates), sampled], archive.samples()
+    weights = _weights(archive, held_out, 0.5)  # the full weights would double the noise
     pairs = weights.sum(axis=1) ** 2 - (weights**2).sum(axis=1)
     if not pairs.sum() ** 2 > FEWEST_GROUPS * (pairs**2).sum():
-        return Validation(), 1.0
+        return Validation()
 
     def covariance(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With its standard error. Differences within groups cancel their common noise."""
@@ -60,20 +50,14 @@ def cross_validate(
         value = sums.sum(axis=0) / pairs.sum()
         return value, np.linalg.norm(sums - value * pairs[:, None], axis=0) / pairs.sum()
 
-    held_out, halves = held_out[..., None], archive.halves / temperature
-    quantities, trend = _quantities(archive.points, draws, fit)
-    missed = _saturated(halves - held_out).mean(axis=2, keepdims=True)
-    (left,), (doubt,) = covariance(trend, missed)
-    (caught,), _ = covariance(trend, held_out)
-    gain = 1 + np.clip(left / caught, -MOST_GAIN, MOST_GAIN) if caught > 5 * doubt > 0 else 1.0
-
-    residuals = _saturated(halves - gain * held_out)
+    quantities = _quantities(archive.points, draws, fit)
+    residuals = archive.halves / temperature - held_out[..., None]
     shifts, errors = covariance(quantities, residuals.mean(axis=2, keepdims=True))
     (misfit,), (doubt,) = covariance(residuals[..., :1], residuals[..., 1:])
     beyond_chance = np.sqrt(np.maximum(shifts**2 - (CHANCE * errors) ** 2, 0))
-    is_covered = _gap(quantities, [weights, _weights(archive, log_likelihoods, 1)]) < MOST_GAP
+    is_covered = _gap(quantities, [weights, _weights(archive, held_out, 1)]) < MOST_GAP
     shift = beyond_chance.max() if is_covered else math.inf
-    return Validation(shift, errors.max(), max(misfit - doubt, 0)), gain
+    return Validation(shift, errors.max(), max(misfit - doubt, 0))
 
 
 def _gap(quantities: np.ndarray, weightings: list[np.ndarray]) -> float:
@@ -87,16 +71,6 @@ def _gap(quantities: np.ndarray, weightings: list[np.ndarray]) -> float:
     return float(np.abs(means).min(axis=0).max())
 
 
-def _saturated(residuals: np.ndarray) -> np.ndarray:
-    """The residuals, with a floor under any point that both halves show to be over a cliff.
-
-    Such a point should have no weight, and it cannot have less: exp(r) − 1 stops at −1.
-    """
-    residuals = residuals - np.median(residuals, axis=1, keepdims=True)
-    floor = -2 - np.diff(residuals).std()
-    return residuals - np.minimum(residuals.max(axis=2, keepdims=True) - floor, 0)
-
-
 def _weights(archive: Archive, log_likelihoods: np.ndarray, way: float) -> np.ndarray:
     """Weights that move each round's points this share of the way to today's posterior.
 
@@ -106,22 +80,22 @@ def _weights(archive: Archive, log_likelihoods: np.ndarray, way: float) -> np.nd
     for number in np.unique(archive.round):
         rows = archive.round == number
         ratios = np.exp(way * (log_weights[rows] - log_weights[rows].max()))
-        worth = effective_share(log_weights[rows]) * np.sqrt(archive.episodes[rows, None])
+        worth = _effective_share(log_weights[rows]) * np.sqrt(archive.episodes[rows, None])
         weights[rows] = ratios / ratios.mean() * worth
     return weights
 
 
-def effective_share(log_weights: np.ndarray) -> float:
+def _effective_share(log_weights: np.ndarray) -> float:
     """The effective sample size under these importance weights, as a share of the sample."""
     weights = np.exp(log_weights - log_weights.max())
     return float(weights.mean() ** 2 / (weights**2).mean())
 
 
-def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """What is checked at each point, and the fit's trend there.
+def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> np.ndarray:
+    """What is checked at each point.
 
     The quantities are the point's place among the draws, along each parameter and each principal
-    axis, and half its square, each less its mean over the draws. The trend is the mixture of them
+    axis, and half its square, each less its mean over the draws. The last is the mixture of them
     that comes nearest to the fit. It stands in for the fit, which would share its errors with the
     residuals.
     """
@@ -133,5 +107,4 @@ def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> tuple[np.nda
     table -= table[: len(draws)].mean(axis=0)
     trend = table @ np.linalg.lstsq(table[: len(draws)], values - values.mean(), rcond=0.03)[0]
     trend /= trend[: len(draws)].std() or 1
-    table = np.column_stack([table, trend])[len(draws) :].reshape(len(points), GROUP, -1)
-    return table, table[..., -1:]
+    return np.column_stack([table, trend])[len(draws) :].reshape(len(points), GROUP, -1)
