@@ -41,7 +41,7 @@ def _cma(task: str, seed: int, budget: int) -> list[Check]:
     policy = rb.make_policy(task, "mlp")
     rb.rollout(task, policy, episodes=1)
     judge = Judge(task)
-    options = {"CMA_stds": rb.SMC().spread(policy), "seed": seed + 1, "verbose": -9}
+    options = {"CMA_stds": rb.SMC().prior_sds(policy), "seed": seed + 1, "verbose": -9}
     search = cma.CMAEvolutionStrategy(policy.parameters, 1.0, options)
     rng, steps = np.random.default_rng(seed), 0
     while steps < budget:

@@ -22,7 +22,7 @@ from booktools.oracles import lost_sales
 from booktools.studies.protocols import BENCHMARKS
 
 CONTROL = {"CartPole-v1": 44, "Acrobot-v1": 20}  # and their temperatures
-SEEDS, PROBLEMS, SIZES = range(20, 30), range(400, 600), (2, 4, 8, 16, 32, 64)
+SEEDS, PROBLEMS, SIZES = range(40, 50), range(1000, 1200), (2, 4, 8, 16, 32, 64)
 ENTRANTS: dict[str, Any] = {
     "runs": ({"steps": 4_000_000}, SEEDS),
     "runs with more draws": ({"steps": 4_000_000, "draws": 4000}, SEEDS),
@@ -58,7 +58,7 @@ def _against_chains(
 def control() -> dict[str, Any]:
     """Linear policies against 20,000 exact draws, at 100 of the states that those visit.
 
-    Other exact chains take the same test, to show how much of an error is the luck of the draws.
+    Other exact chains take the same test, to show how much of an error is the Monte Carlo error of the draws.
     """
     results = {}
     for env, temperature in CONTROL.items():

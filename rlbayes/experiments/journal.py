@@ -126,6 +126,11 @@ class Journal:
             _filled=[0],
         )
 
+    def column(self, name: str) -> np.ndarray:
+        """One column of the history."""
+        at = self.columns.index(name)
+        return np.array([row[at] for row in self.rows])
+
     def history(self) -> dict[str, np.ndarray]:
         """The columns. Each row is converted only once, so a callback may ask often."""
         arrays, (filled,), done = self._arrays, self._filled, self.position.progress.iteration

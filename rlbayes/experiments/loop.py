@@ -33,12 +33,12 @@ from rlbayes.rollouts.simulator import (
     UnusableEnvironmentError,
 )
 from rlbayes.rollouts.source import Source
-from rlbayes.rollouts.witness import Witness, extremes, shows_another_task
+from rlbayes.rollouts.witness import extremes, shows_another_task
 from rlbayes.rollouts.workers import Sharing, Workers
 from rlbayes.sampling.base import Sampler
 
 Callback = Callable[[Any], object]
-RECENT = 32  # episodes
+RECENT = 128  # episodes, among which the witnesses are chosen if the task may change
 TICK = 0.01  # seconds between two looks at the bar and the checkpoint
 
 
@@ -87,11 +87,7 @@ class Trainer:
         self.is_reviewed = journal.start.is_trained and not (is_in_study or self.sampler)
         self.rng, self._tester = checks.generator(journal.seed, Stream.TRAINING), simulator
         self._clock = self._next_tick = 0.0
-        self._recent, self._seen, self._is_slow = (
-            list[Witness](),
-            0,
-            simulator.is_slow(journal.start),
-        )
+        self._is_slow = simulator.is_slow(journal.start)
 
     def view(self) -> Any:
         """The job so far, as users see it."""
@@ -191,34 +187,26 @@ class Trainer:
         if journal.position.state is None:
             state = method.start(simulator, journal.start, self.rng)
             self._record(self._progress(journal.position.progress.iteration), state)
-        if self.sampler:
-            self._sample(self.sampler)
-        else:
-            self._learn()
-
-    def _sample(self, sampler: Sampler) -> None:
-        journal = self.journal
-        while not sampler.is_done(state := journal.position.state):
-            state, report = sampler.step(state, self.simulator, journal.start, self.rng)
-            self._record(self._progress(journal.position.progress.iteration + 1), state)
-            self._bar.set_postfix(report, refresh=False)
-            if self.callback and self._is_stopped_by(self.callback):
-                return
-
-    def _learn(self) -> None:
-        journal, simulator, step = self.journal, self.simulator, self.journal.settings.step
-        (after, state, _, _), unit = journal.position, UNITS.index(self.budget.unit)
-        while after[unit] < self.budget.amount:
-            before, theta = after, state.parameters
-            state, report = step(state, simulator, journal.start, self.rng)
-            if state.parameters is not theta:
-                check_finite(state.parameters)
-            if self._is_slow and not journal.witnesses:  # an episode that learns cannot be replayed
+        (after, state, _, _), sampler = journal.position, self.sampler
+        unit, amount = UNITS.index(self.budget.unit), self.budget.amount
+        is_last = bool(sampler and sampler.is_done(state))
+        while not is_last:
+            before, earlier = after, state
+            state, report = method.step(earlier, simulator, journal.start, self.rng)
+            if self._is_slow and not (sampler or journal.witnesses):
+                # An episode that learns at every step cannot be replayed, so add one that can.
                 simulator.run(journal.start, state.parameters, np.ones((1, 1), np.uint64))
             after = self._progress(before.iteration + 1)
+            if sampler:  # only `OutOfSteps` ends its budget, and it has no history
+                self._bar.set_postfix(report, refresh=False)
+                is_last = sampler.is_done(state)
+            else:
+                if state.parameters is not earlier.parameters:
+                    check_finite(state.parameters)
+                is_last = after[unit] >= amount
             if journal.plan:
-                self._test(before, after, state.parameters, after[unit] >= self.budget.amount)
-            self._record(after, state, report)
+                self._test(before, after, state.parameters, is_last)
+            self._record(after, state, None if sampler else report)
             if self.is_reviewed:
                 self._set_limit()
             if after.seconds >= self._next_tick:
@@ -253,14 +241,11 @@ class Trainer:
             if has_run_out and state is not None:
                 rng = checks.generator(journal.seed, Stream.DRAWS, done.iteration)
                 state = self.sampler.concluded(state, journal.start, done.steps, rng)
-            journal.result = summary(
-                journal, state, "ran out of steps" if has_run_out else "stopped early"
-            )
-            return
-        if has_run_out:
-            self._test(
-                done, spent, journal.start.parameters if state is None else state.parameters, True
-            )
+            stop = "ran out of steps" if has_run_out else "stopped early"
+            journal.result = summary(journal, state, stop)
+        elif has_run_out:
+            theta = journal.start.parameters if state is None else state.parameters
+            self._test(done, spent, theta, is_last=True)
         if self.is_reviewed and done.iteration:
             aside = simulator.aside()
             aside.limit = reserve(simulator.length, spent.steps, math.inf)
@@ -270,10 +255,11 @@ class Trainer:
 
     def _progress(self, iteration: int) -> Progress:
         seconds = time.perf_counter() - self._clock
-        return Progress(iteration, self.simulator.steps, self.simulator.episodes, seconds)
+        return Progress._make((iteration, self.simulator.steps, self.simulator.episodes, seconds))
 
     def _record(self, progress: Progress, state: Any, report: Report | None = None) -> None:
-        self.journal.record(Position(progress, state, self.rng.bit_generator.state), report)
+        position = Position._make((progress, state, self.rng.bit_generator.state, None))
+        self.journal.record(position, report)
         self.simulator.log, self.simulator.logged = [], 0
 
     def _take_up_position(self) -> None:
@@ -303,21 +289,12 @@ class Trainer:
     def _watch(self, batch: Batch, first: int, part: Episodes) -> None:
         is_due = time.perf_counter() - self._clock >= self._next_tick
         if self._is_slow or is_due:  # where steps cost next to nothing, a sample must do
-            self._witness(batch, first, part)
+            may_change = self.callback or self.source.is_object
+            is_stale = may_change and self.simulator.episodes % RECENT < len(part.lengths)
+            known = [] if is_stale else self.journal.witnesses
+            self.journal.witnesses = extremes(known, batch, first, part)
         if is_due:
             self._tick()
-
-    def _witness(self, batch: Batch, first: int, part: Episodes) -> None:
-        """Keep the best and the worst episode: of the job or, if its task may change, of late."""
-        journal, may_change = self.journal, self.callback or self.source.is_object
-        self._recent, self._seen = (
-            extremes(self._recent, batch, first, part),
-            self._seen + len(part.lengths),
-        )
-        if self._seen >= RECENT and may_change:
-            journal.witnesses, self._recent, self._seen = self._recent, [], 0
-        else:
-            journal.witnesses = extremes(journal.witnesses, batch, first, part)
 
     def _tick(self) -> None:
         """Check the limits on size, move the bar, and save if that is due."""

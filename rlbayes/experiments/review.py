@@ -61,16 +61,15 @@ def complaint(journal: Journal) -> str | None:
         )
     if journal.start.is_trained or len(journal.rows) < 3:
         return None
-    history = journal.history()
-    columns = [history[column] for column in RETURNS if column in history]
+    columns = [journal.column(column) for column in RETURNS if column in journal.columns]
     if columns and np.ptp(columns) == 0:
         return (
             f"The returns never varied from {columns[0][0]:.4g}, so {name} had nothing to learn "
             'from. Shape the reward, lengthen the episodes, or search more widely: "smc" with more '
             "steps finds sparse rewards most often."
         )
-    if "refreshed" in history:  # estimates from stored episodes rise by overfitting alone
-        columns = [column[history["refreshed"]] for column in columns]
+    if "refreshed" in journal.columns:  # estimates from stored episodes rise by overfitting alone
+        columns = [column[journal.column("refreshed")] for column in columns]
     if columns and len(columns[0]) >= 10 and not any(map(_has_risen, columns)):
         return (
             f"The returns never rose clearly above where {name} began. Give it more steps, try "

@@ -93,7 +93,7 @@ class Run:
         """
         burn_in = 0
         if self.settings.is_chain and self.journal.rows:
-            returns = self.journal.history()["mean_return"]
+            returns = self.journal.column("mean_return")
             half, level = len(returns) // 2, np.median(returns[-max(len(returns) // 20, 3) :])
             burn_in = 1 + half + int(np.argmax(returns[half:] >= level))
         return self._start.natural().averaged(self.draws[burn_in:])

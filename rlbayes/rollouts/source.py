@@ -30,7 +30,7 @@ class Source:
         self.env: Any = _spec(env) if isinstance(env, str) else env
         self.is_id = isinstance(self.env, EnvSpec)
         self.is_object = not self.is_id and (isinstance(env, gym.Env) or not callable(env))
-        maker = self.env.entry_point if self.is_id else env
+        maker = getattr(self.env, "entry_point", env)
         self._makes_new = isinstance(maker, str | type)  # as far as is known
         if self.is_object:
             _checked(env)

@@ -30,6 +30,7 @@ from rlbayes.rollouts.witness import Witness, all_agree, extremes
 
 PARTS_A_WORKER = 4  # episodes differ in length, and small parts even that out
 STEPS_A_WORKER = 5000  # at a time, which is the most that it loses in a stop
+QUICK = 0.03  # seconds for a batch, of which joblib's own share is a third or more
 PATIENCE = 10  # seconds that a stopped job waits for the workers to end their episodes
 
 
@@ -191,6 +192,7 @@ class Sharing:
 
     def __init__(self, workers: Workers, may_change: bool) -> None:
         self.workers, self.may_change = workers, may_change
+        self._too_few, self._quick = 4 if may_change else 1, 0  # two of four would be replayed
         self._batches, self._checked, self._extremes = 0, set[str](), list[Witness]()
 
     def __call__(self, simulator: Simulator, batch: Batch, jobs: range) -> Iterator[Episodes]:
@@ -198,8 +200,12 @@ class Sharing:
         most = workers.count * max(int(STEPS_A_WORKER / simulator.length), PARTS_A_WORKER)
         for stretch in simulator.stretches(jobs, 100 if simulator.horizon else 4, most):
             parts, played = divided(stretch, PARTS_A_WORKER * workers.count), []
-            if workers.count > 1 and len(stretch) > (4 if self.may_change else 1):
+            if workers.count > 1 and len(stretch) > self._too_few:
+                began = time.monotonic()
                 played = list(workers.map(_play, [(batch, part) for part in parts]))
+                self._quick = (self._quick + 1) * (time.monotonic() - began < QUICK)
+                if self._quick == 100:  # sending batches of this size costs more than playing them
+                    self._too_few, self._quick = len(stretch), 0
             if played and all(played):
                 yield self._checked_episodes(simulator, batch, parts, played)
             else:  # if the environment has failed there, it will say here where and why

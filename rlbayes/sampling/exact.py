@@ -190,6 +190,7 @@ class MarkovChains(Populations):
             keys = episode_keys(rng, 2, len(pool.points))
             trace = simulator.run(policy, pool.points, keys, trace=True)
             baseline = ValueBaseline.fit(policy.network, trace, self.value_baseline)
+            pool = pool._replace(noise=Noise())  # it was measured without the baseline
         pool = pool.burnt_in(self.target(simulator, policy, baseline), rng, MOST_THINNING)
         # Chain i starts from a descendant of population i, so R-hat compares separate searches.
         points, thin = pool.points[: self.chains], self.thin or min(pool.moves, 8)

@@ -25,7 +25,7 @@ RULE_WIDTHS = 1, 1, 1, 2  # a rule's priors say where it makes sense to look
 PARTICLES = 32  # of the optimiser
 PATIENCE = 8  # how many times its budget the search may spend while no return has varied
 LEAST_HEIGHT = 4.0  # in temperatures. A lower mode that no particle has met holds little mass.
-WALKERS, SWEEPS, MODE_POINTS = 16, 128, 512
+WALKERS, MODE_POINTS = 16, 512
 
 
 def given_candidates(policy: Policy) -> np.ndarray:
@@ -145,9 +145,10 @@ def _walk(
     """
     level, each = heights.new.mean() - heights.gain / 4, episodes / WALKERS
     enough = np.clip((8 * heights.new.std() / heights.gain) ** 2, 8, 64)  # to see such a loss
-    repeats = math.ceil(min(enough, 2 * each / SWEEPS))
+    sweeps = 128 + 8 * len(candidate)  # each moves only a few parameters
+    repeats = math.ceil(min(enough, 2 * each / sweeps))
     points, visited, shape = np.tile(candidate, (WALKERS, 1)), [], (WALKERS, len(candidate))
-    for _ in range(int(np.clip(each / repeats, 4, SWEEPS))):
+    for _ in range(int(np.clip(each / repeats, 4, sweeps))):
         # Mostly long steps in a few parameters, and some short ones for a narrow mode.
         is_moved = rng.random(shape) < len(candidate) ** -rng.uniform(0.3, 1, (WALKERS, 1))
         steps = is_moved * 1000 ** -(rng.random((WALKERS, 1)) ** 4)

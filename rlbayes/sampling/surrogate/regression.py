@@ -17,7 +17,7 @@ from rlbayes.policies.policy import Policy
 from rlbayes.sampling.moves import Gaussian
 from rlbayes.sampling.surrogate.archive import GROUP, Archive
 
-FOLDS, WIDTH = 4, 32  # the networks, and the units in each of their two hidden layers
+FOLDS = 4
 BATCH = 32  # groups
 LEARNING_RATE, MOST_STEPS = 0.02, 6000
 WEIGHT_PRECISION = 0.03  # times the policy's size squared, for the Gaussian prior on each weight
@@ -152,8 +152,9 @@ def fit(
     columns = tuple(column.astype(np.float32) for column in columns)
     seen = [np.flatnonzero(np.arange(groups) % FOLDS != fold) for fold in range(FOLDS)]
 
+    width = 32 if size < 12 else 48
     steps = int(min(effort * (150 + 1.5 * (5 + size) * math.sqrt(groups)), MOST_STEPS))
-    shapes = _shapes([inputs.shape[2], WIDTH, WIDTH, 1])
+    shapes = _shapes([inputs.shape[2], width, width, 1])
     weights = np.concatenate([_first_values(shape, rng).ravel() for shape in shapes])
     gradient, momentum, power = np.zeros((3, len(weights)), np.float32)
     layers, gradients = _views(weights, shapes), _views(gradient, shapes)

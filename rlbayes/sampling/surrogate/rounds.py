@@ -238,7 +238,8 @@ class Surrogate(Sampler):
         A short one comes early, since the steps may end at any time, and again after each round
         while returns hardly vary. The full one waits until it costs little beside the rounds.
         """
-        lesson, spent, is_flat = state.lesson, simulator.episodes, state.archive.is_flat
+        lesson, is_flat = state.lesson, state.archive.is_flat
+        spent = GROUP * state.archive.episodes.sum()
         if state.searches == 2 or not lesson.has_arrived or spent < FEWEST_EPISODES:
             return state
         full = min((8 if is_flat else 1) * SEARCH_STEPS / simulator.length, SEARCH_EPISODES)

@@ -38,7 +38,9 @@ def cross_validate(archive: Archive, fit: Fit, temperature: float, draws: np.nda
     sampled = np.flatnonzero(~archive.explores)
     estimates = fit.at(archive) / temperature
     held_out, archive = estimates[sampled % len(estimates), sampled], archive.samples()
-    weights = _weights(archive, held_out, 0.5)  # the full weights would double the noise
+    # One network's wild guess at a stray point must not make that point count for more.
+    log_likelihoods = np.minimum(held_out, estimates[:, sampled].mean(axis=0) + 1)
+    weights = _weights(archive, log_likelihoods, 0.5)  # the full weights would double the noise
     pairs = weights.sum(axis=1) ** 2 - (weights**2).sum(axis=1)
     if not pairs.sum() ** 2 > FEWEST_GROUPS * (pairs**2).sum():
         return Validation()
@@ -51,11 +53,11 @@ def cross_validate(archive: Archive, fit: Fit, temperature: float, draws: np.nda
         return value, np.linalg.norm(sums - value * pairs[:, None], axis=0) / pairs.sum()
 
     quantities = _quantities(archive.points, draws, fit)
-    residuals = archive.halves / temperature - held_out[..., None]
+    residuals = _saturated(archive.halves / temperature - held_out[..., None])
     shifts, errors = covariance(quantities, residuals.mean(axis=2, keepdims=True))
     (misfit,), (doubt,) = covariance(residuals[..., :1], residuals[..., 1:])
     beyond_chance = np.sqrt(np.maximum(shifts**2 - (CHANCE * errors) ** 2, 0))
-    is_covered = _gap(quantities, [weights, _weights(archive, held_out, 1)]) < MOST_GAP
+    is_covered = _gap(quantities, [weights, _weights(archive, log_likelihoods, 1)]) < MOST_GAP
     shift = beyond_chance.max() if is_covered else math.inf
     return Validation(shift, errors.max(), max(misfit - doubt, 0))
 
@@ -69,6 +71,16 @@ def _gap(quantities: np.ndarray, weightings: list[np.ndarray]) -> float:
     table = quantities.reshape(-1, quantities.shape[2])
     means = [np.average(table, axis=0, weights=weights.ravel()) for weights in weightings]
     return float(np.abs(means).min(axis=0).max())
+
+
+def _saturated(residuals: np.ndarray) -> np.ndarray:
+    """The residuals, with a floor under any point that both halves show to be over a cliff.
+
+    Such a point should have no weight, and it cannot have less: exp(r) − 1 stops at −1.
+    """
+    residuals = residuals - np.median(residuals, axis=1, keepdims=True)
+    floor = -2 - np.diff(residuals).std()
+    return residuals - np.minimum(residuals.max(axis=2, keepdims=True) - floor, 0)
 
 
 def _weights(archive: Archive, log_likelihoods: np.ndarray, way: float) -> np.ndarray:
