@@ -7,6 +7,7 @@ import json
 import os
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -245,16 +246,26 @@ def _is_blank(value: Any) -> bool:
 
 
 def unpack(name: str, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The value of this `kind` that `pack` took apart."""
+    """The value of this `kind` that `pack` took apart, or None if it is not there."""
+    tree: dict[str, Any] = {}
+    for key in (key for key in arrays if f"{key}/".startswith(f"{name}/")):
+        node = tree
+        for part in key.split("/"):
+            node = node.setdefault(part, {})
+        node[""] = arrays[key]
+    return _rebuilt(tree[name], kind) if tree else None
+
+
+def _rebuilt(node: dict[str, Any], kind: Any) -> Any:
     inner = next((each for each in get_args(kind) if hasattr(each, "_fields")), None)
-    if name in arrays and inner:
-        return [unpack(f"{name}/{i}", inner, arrays) for i in range(arrays[name])]
-    if name in arrays:
-        return arrays[name] if arrays[name].ndim else arrays[name].item()
-    if not hasattr(kind := inner or kind, "_fields"):
-        raise KeyError(name)
-    kinds, fields = get_type_hints(kind), {}
-    within = {key: array for key, array in arrays.items() if key.startswith(f"{name}/")}
-    for field in {key[len(name) + 1 :].partition("/")[0] for key in within} & {*kind._fields}:
-        fields[field] = unpack(f"{name}/{field}", kinds.get(field), within)
-    return kind(**fields)
+    if "" in node and inner:
+        return [_rebuilt(node[str(i)], inner) for i in range(node[""])]
+    if "" in node:
+        return node[""] if node[""].ndim else node[""].item()
+    kinds = _type_hints(kind := inner or kind)
+    return kind(
+        **{field: _rebuilt(node[field], kinds.get(field)) for field in node.keys() & kind._fields}
+    )
+
+
+_type_hints = cache(get_type_hints)

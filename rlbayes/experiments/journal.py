@@ -178,19 +178,15 @@ class Journal:
         cls, header: dict[str, Any], arrays: dict[str, np.ndarray], settings: Algorithm, rule: Any
     ) -> "Journal":
         """The journal in what `storage.read` returned."""
-
-        def unpacked(name: str, kind: Any) -> Any:
-            is_there = any(key.partition("/")[0] == name for key in arrays)
-            return storage.unpack(name, kind, arrays) if is_there else None
-
         at = header["position"]
         progress = Progress(*(at[name] for name in Progress._fields))
-        state, unfinished = unpacked("state", settings.State), unpacked("unfinished", Unfinished)
+        state = storage.unpack("state", settings.State, arrays)
+        unfinished = storage.unpack("unfinished", Unfinished, arrays)
         journal = cls(
             settings,
             start=storage.rebuild_policy(header["policy"], arrays, rule),
             position=Position(progress, state, at["random_state"], unfinished),
-            witnesses=unpacked("witnesses", list[Witness]) or [],
+            witnesses=storage.unpack("witnesses", list[Witness], arrays) or [],
             **{name: header[name] for name in _PLAIN},
         )
         if isinstance(settings, Sampler):

@@ -24,6 +24,7 @@ from rlbayes.experiments.review import against_start, reserve
 from rlbayes.experiments.run import Run
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.fitting import blank_policy, fitted_policy
+from rlbayes.rollouts.gymnasium_path import GymnasiumSimulator
 from rlbayes.rollouts.probe import probe
 from rlbayes.rollouts.simulator import (
     Batch,
@@ -33,7 +34,7 @@ from rlbayes.rollouts.simulator import (
     UnusableEnvironmentError,
 )
 from rlbayes.rollouts.source import Source
-from rlbayes.rollouts.witness import extremes, shows_another_task
+from rlbayes.rollouts.witness import extremes, sample, shows_another_task
 from rlbayes.rollouts.workers import Sharing, Workers
 from rlbayes.sampling.base import Sampler
 
@@ -87,6 +88,7 @@ class Trainer:
         self.is_reviewed = journal.start.is_trained and not (is_in_study or self.sampler)
         self.rng, self._tester = checks.generator(journal.seed, Stream.TRAINING), simulator
         self._clock = self._next_tick = 0.0
+        self._review, journal.review = journal.review, None  # of an earlier call
         self._is_slow = simulator.is_slow(journal.start)
 
     def view(self) -> Any:
@@ -99,8 +101,9 @@ class Trainer:
         if method.is_chain and budget.unit == "iterations":
             size = budget.amount * self.journal.start.network.size
             checks.fits_in_memory("The chain", size, "Use fewer iterations or a smaller policy.")
-        self.budget, self._allowed = budget, budget.amount - first.spent(budget.unit)
-        total = budget.amount if self._allowed < MAX_STEPS else None
+        # A call that finishes a stopped one keeps back the steps that the other would have.
+        self.budget, self._allowed = budget, budget.amount - (first.steps if self._review else 0)
+        total = budget.amount if budget.amount < MAX_STEPS else None
         self._bar = jobs.progress_bar(total, budget.unit, method.name, progress)
         try:
             with self._bar, jobs.one_blas_thread(), ExitStack() as stack:
@@ -131,6 +134,8 @@ class Trainer:
     def _return_to(self, journal: Journal) -> None:
         """Forget all that lies past its position, such as half of a record."""
         vars(self.journal).update(vars(journal.detached()))
+        if self.file:
+            self.file.due = 0.0
 
     def _work(self, stack: ExitStack) -> bool:
         """Open all that the iterations need, and make them. Returns whether the steps ran out."""
@@ -155,10 +160,13 @@ class Trainer:
 
     def _check_task(self) -> None:
         """Refuse to go on with an environment that gives other episodes than it did."""
-        journal, simulator = self.journal, self.simulator
-        if journal.path != simulator.path:  # the two paths have different random numbers
-            journal.path, journal.witnesses = simulator.path, []
-        if any(shows_another_task(x, simulator, journal.start) for x in journal.witnesses):
+        journal, judge = self.journal, self.simulator
+        witnesses = journal.witnesses[:2]
+        if journal.path != judge.path:  # the two paths have different random numbers
+            witnesses = witnesses if journal.path == "Gymnasium" else []
+            journal.path, journal.witnesses = judge.path, []
+            judge = GymnasiumSimulator(self.source.make()) if witnesses else judge
+        if any(shows_another_task(each, judge, journal.start) for each in witnesses):
             raise UnusableEnvironmentError(
                 f"This environment poses another task than the {journal.env} that the job began "
                 "on: an episode came out otherwise when it was played again. Pass the same "
@@ -237,6 +245,7 @@ class Trainer:
         """The last test, the comparison with the start, or the draws."""
         journal, simulator = self.journal, self.simulator
         (done, state, _, _), spent = journal.position, journal.position.spent
+        simulator.delegate = None  # it is too late to go on without workers that disagree
         if self.sampler:
             if has_run_out and state is not None:
                 rng = checks.generator(journal.seed, Stream.DRAWS, done.iteration)
@@ -251,7 +260,7 @@ class Trainer:
             aside.limit = reserve(simulator.length, spent.steps, math.inf)
             if self.budget.unit == "steps":
                 aside.limit = min(self.budget.amount - spent.steps, aside.limit)
-            journal.review = against_start(journal, aside)
+            journal.review = against_start(journal, aside, self._review)
 
     def _progress(self, iteration: int) -> Progress:
         seconds = time.perf_counter() - self._clock
@@ -292,7 +301,10 @@ class Trainer:
             may_change = self.callback or self.source.is_object
             is_stale = may_change and self.simulator.episodes % RECENT < len(part.lengths)
             known = [] if is_stale else self.journal.witnesses
-            self.journal.witnesses = extremes(known, batch, first, part)
+            others, earlier = known[2:], self.simulator.episodes - len(part.lengths)
+            if self.is_in_study and self._is_slow:  # it may be on a worker, or be reused
+                others += sample(batch, first, part, earlier)
+            self.journal.witnesses = extremes(known, batch, first, part) + others
         if is_due:
             self._tick()
 

@@ -22,10 +22,10 @@ def reserve(length: float, steps: float, share: float = 0.25) -> float:
     return max(min(128 * length, share * steps), steps / 20, 2 * length)
 
 
-def against_start(journal: Journal, simulator: Simulator) -> Review:
+def against_start(journal: Journal, simulator: Simulator, earlier: Review | None) -> Review:
     """Play the last policy and the first in pairs, until one is clearly better or the steps end.
 
-    Too few pairs cannot show their noise, and then any loss counts.
+    The one that is ahead is kept. With no steps for a pair, any `earlier` verdict stands.
     """
     progress, state, _, _ = journal.position
     rng, found = checks.generator(journal.seed, checks.Stream.REVIEW, progress.iteration), None
@@ -34,9 +34,8 @@ def against_start(journal: Journal, simulator: Simulator) -> Review:
             if found.is_clear():
                 break
     if found is None:
-        return Review(simulator.steps, None, None, True)
-    is_worse = found.gain < (-found.error if found.error < math.inf else 0)
-    return Review(simulator.steps, float(found.old.mean()), float(found.new.mean()), is_worse)
+        return (earlier or Review(0, None, None, True))._replace(steps=simulator.steps)
+    return Review(simulator.steps, float(found.old.mean()), float(found.new.mean()), found.gain < 0)
 
 
 def complaint(journal: Journal) -> str | None:

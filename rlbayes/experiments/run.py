@@ -44,7 +44,7 @@ class Run:
 
     @cached_property
     def policy(self) -> Policy:
-        """The result. It is `last_iterate`, unless the one given to `train` is clearly better."""
+        """The result. It is `last_iterate`, unless the one given to `train` did better."""
         review = self._journal.review
         return self._start.natural() if review and review.keeps_start else self.last_iterate
 

@@ -60,7 +60,7 @@ def train(
         iterations: A budget of iterations.
         seed: Fixes the result.
         policy: "linear", "tabular", "triangular", "mlp", a rule, or a policy to start from. If
-            that is a trained one and the result is clearly worse, `run.policy` is the one you gave.
+            that is a trained one and the result does worse, `run.policy` is the one you gave.
         env_kwargs: Arguments for `gymnasium.make`, with an id.
         test_every: Test the policy at this interval, in the budget's unit. See `Run.tests`.
         test_episodes: Episodes in each test. They have their own random numbers.
@@ -205,7 +205,7 @@ def resume(
 
 def _reopened(closed: Journal) -> Journal:
     """A copy to go on with, less what was done only because its last call was ending."""
-    journal = dataclasses.replace(closed.detached(), interrupted=False, review=None, result=None)
+    journal = dataclasses.replace(closed.detached(), interrupted=False, result=None)
     sampler, (done, state, _, _) = journal.settings, journal.position
     journal.tests = [test for test in journal.tests if test.progress.steps <= done.steps]
     if not isinstance(sampler, Sampler) or closed.result is None:
@@ -220,14 +220,20 @@ def _reopened(closed: Journal) -> Journal:
 
 def _check_name_and_options(journal: Journal, source: Source, simulator: Simulator) -> None:
     """Refuse another id or other `env_kwargs`. The loop then replays some episodes, too."""
-    spec, before, now = simulator.env.spec, journal.env_options, source.options()
-    name = source.describe() if source.is_id else spec and spec.id
-    if journal.env not in gym.registry or not name:
+    if journal.path == "compiled" and not source.is_id:  # no replay can tell, so the spec must
+        spec = simulator.env.spec
+        if not spec or spec.additional_wrappers or spec.id not in gym.registry:
+            raise ValueError(f"This was made on {journal.env}. Pass that id, with no wrapper.")
+        is_usual = spec.max_episode_steps == gym.spec(spec.id).max_episode_steps
+        limit = {} if is_usual else {"max_episode_steps": spec.max_episode_steps}
+        source = Source(spec.id, spec.kwargs | limit)
+    if not source.is_id or journal.env not in gym.registry:
         return
+    name, before, now = source.describe(), journal.env_options, source.options()
     advice = "For another task, start a new job with this one's policy."
     if name != journal.env:
         raise ValueError(f"This was made on {journal.env}, and not on {name}. {advice}")
-    if source.is_id and before is not None:
+    if before is not None:
         if forgotten := set(before) - set(now):
             raise ValueError(f"This was made with env_kwargs {sorted(forgotten)}. Pass them again.")
         if changed := [key for key in now if before.get(key, "") not in (None, now[key])]:

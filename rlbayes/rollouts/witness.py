@@ -1,10 +1,11 @@
 """A few episodes of a job, which show later whether an environment still poses its task.
 
 That decides whether a job may resume, whether a worker's results count, and whether a saved run is
-reused. The best episode and the worst are kept, because they meet the prizes and the penalties.
+reused. The best episode and the worst meet the prizes and the penalties. A sample of the others,
+which thins out as the job goes on, meets the rest.
 """
 
-import inspect
+import gc
 import math
 import pickle
 import random
@@ -14,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rlbayes.policies.policy import BasePolicy
-from rlbayes.rollouts.gymnasium_path import layers
 from rlbayes.rollouts.simulator import Batch, Episodes, Simulator
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
@@ -59,6 +59,12 @@ def extremes(known: list[Witness], batch: Batch, first: int, part: Episodes) -> 
     ]
 
 
+def sample(batch: Batch, first: int, part: Episodes, earlier: int) -> list[Witness]:
+    """The episodes of `part` whose numbers are squares, if so many came before it."""
+    roots = range(math.isqrt(earlier) + 1, math.isqrt(earlier + len(part.lengths)) + 1)
+    return [Witness.of(batch, first, part, root**2 - earlier - 1) for root in roots]
+
+
 def all_agree(witnesses: Iterable[Witness], simulator: Simulator, policy: BasePolicy) -> bool:
     """Whether each of the episodes comes out as it did."""
     return all(witness.agrees(witness.replayed(simulator, policy)) for witness in witnesses)
@@ -66,16 +72,10 @@ def all_agree(witnesses: Iterable[Witness], simulator: Simulator, policy: BasePo
 
 def shows_another_task(witness: Witness, simulator: Simulator, policy: BasePolicy) -> bool:
     """Whether the episode steadily comes out otherwise. Noise that no seed fixes would not."""
-
-    def generators() -> bytes:
-        """Their states, which show such noise even where it seldom changes the outcome."""
-        members = (
-            x for layer in layers(simulator.env) for _, x in inspect.getmembers_static(layer)
-        )
-        own = [each for each in members if isinstance(each, GENERATORS)]
-        return pickle.dumps([own, np.random.get_state(), random.getstate()])
-
     if witness.agrees(outcome := witness.replayed(simulator, policy)):
         return False
-    first = outcome, generators()
-    return all((witness.replayed(simulator, policy), generators()) == first for _ in range(REPLAYS))
+    # Rare noise seldom changes the outcome, but it leaves some generator further on each time.
+    found = (each for each in gc.get_objects() if type(each) in GENERATORS)
+    states = pickle.dumps(generators := list(found))
+    replays = (witness.replayed(simulator, policy) for _ in range(REPLAYS))
+    return all(each == outcome and pickle.dumps(generators) == states for each in replays)

@@ -26,7 +26,7 @@ from rlbayes import checks, jobs
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Batch, Episodes, SimulationError, Simulator, divided
 from rlbayes.rollouts.source import Source
-from rlbayes.rollouts.witness import Witness, all_agree, extremes
+from rlbayes.rollouts.witness import Witness, all_agree, extremes, sample
 
 PARTS_A_WORKER = 4  # episodes differ in length, and small parts even that out
 STEPS_A_WORKER = 5000  # at a time, which is the most that it loses in a stop
@@ -68,6 +68,7 @@ class Workers:
 
     def __init__(self, source: Source, policy: Policy, count: int, repeats: bool) -> None:
         self.count, self.known, self._stack = count, set[str](), ExitStack()
+        self._is_lacking = False
         if count > 1 and source.is_object:
             self._decline("The function returns one object. Have it make a new one each time.")
         elif count > 1 and not repeats:
@@ -151,7 +152,8 @@ class Workers:
     ) -> Generator[Any, None, None]:
         from joblib import delayed
 
-        source = self._source if len(self.known) < self.count else None
+        source = self._source if self._is_lacking or len(self.known) < self.count else None
+        self._is_lacking = False
         pickled = (cloudpickle.dumps((function, call)) for call in calls)
         tasks = [delayed(_work)(Task(os.getpid(), str(self._stop), source, x)) for x in pickled]
         replies = queue.SimpleQueue[Any]()
@@ -162,6 +164,7 @@ class Workers:
                 for first in range(0, len(tasks), size):
                     for worker, reply in self._parallel(tasks[first : first + size]):
                         self.known |= {worker} - {None}
+                        self._is_lacking |= worker is None  # joblib has replaced an idle one
                         replies.put(reply)
             except BaseException as error:
                 replies.put(error)
@@ -186,14 +189,14 @@ class Workers:
 class Sharing:
     """A `Simulator.delegate` that has workers play each batch.
 
-    It replays the first episode of each new worker, each episode that is the best or the worst so
-    far, and others at ever longer intervals. If the task `may_change`, it checks every batch.
+    It replays the first episode of each new worker, a sample, and each episode that is the best or
+    the worst so far. If the task `may_change`, it replays the best and the worst of every batch.
     """
 
     def __init__(self, workers: Workers, may_change: bool) -> None:
         self.workers, self.may_change = workers, may_change
         self._too_few, self._quick = 4 if may_change else 1, 0  # two of four would be replayed
-        self._batches, self._checked, self._extremes = 0, set[str](), list[Witness]()
+        self._played, self._checked, self._extremes = 0, set[str](), list[Witness]()
 
     def __call__(self, simulator: Simulator, batch: Batch, jobs: range) -> Iterator[Episodes]:
         workers = self.workers
@@ -219,8 +222,9 @@ class Sharing:
             if worker not in self._checked:
                 self._checked.add(worker)
                 due.append(Witness.of(batch, part.start, episodes, 0))
-        self._batches += 1
-        known = [] if self.may_change or self._batches.bit_count() == 1 else self._extremes
+        due += sample(batch, parts[0].start, whole, self._played)
+        self._played += len(whole.lengths)
+        known = [] if self.may_change else self._extremes
         self._extremes = extremes(known, batch, parts[0].start, whole)
         due += [each for each in self._extremes if not any(each is old for old in known)]
         if not all_agree(due, simulator, batch.policy):

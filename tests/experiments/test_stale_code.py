@@ -139,3 +139,23 @@ def test_an_environment_that_cannot_travel_runs_here():
     lock = threading.Lock()
     with pytest.warns(UserWarning, match="cannot be sent"):
         assert score(lambda: lock and Sign(), n_jobs=2) == score(Sign)
+
+
+@pytest.mark.parametrize("job", ["train", "compare"])
+def test_workers_that_differ_only_in_a_middling_outcome_are_caught(job):
+    parent = os.getpid()
+
+    class Arms(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4)
+
+        def reset(self, **_):
+            return 0, {}
+
+        def step(self, action):
+            return 0, [0, 0.5, 0.9 if os.getpid() == parent else 0.3, 1][action], True, False, {}
+
+    method, options = rb.Reinforce(episodes=64, learning_rate=0.2), {"iterations": 40, "n_jobs": 2}
+    with pytest.warns(UserWarning, match="behaves unlike"):
+        rb.train(method, Arms, **options) if job == "train" else rb.compare(
+            [method], Arms, seeds=2, **options
+        )

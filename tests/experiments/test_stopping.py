@@ -173,21 +173,42 @@ def test_other_ids_and_options_are_refused():
         with pytest.raises(ValueError, match=word):
             rb.resume(run, MDP, iterations=1, env_kwargs={"states": 1, "actions": 2} | options)
     rb.resume(run, MDP, iterations=1, env_kwargs={"rewards": np.array([[1.0, 2.0]])})
-    with pytest.raises(ValueError, match="made on CartPole-v1"):
-        rb.resume(rb.train("mh", "CartPole-v1", iterations=1), gym.make("CartPole-v0"), steps=1)
 
 
-@pytest.mark.parametrize("source", ["own", "global"])
+def test_another_task_on_the_other_path_is_refused():
+    def negated():
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: -reward)
+
+    compiled = rb.train("mh", "CartPole-v1", iterations=1)
+    for env in (negated, gym.make("CartPole-v0"), as_function("CartPole-v1", max_episode_steps=9)):
+        with pytest.raises(ValueError, match="was made"):
+            rb.resume(compiled, env, iterations=1)
+    with pytest.raises(ValueError, match="another task"):
+        rb.resume(rb.train("mh", negated, iterations=1), "CartPole-v1", iterations=1)
+    rb.resume(rb.train("mh", as_function("CartPole-v1"), iterations=1), "CartPole-v1", steps=9)
+
+
+def test_a_run_from_a_trained_start_resumes_to_the_unbroken_one_and_keeps_its_verdict():
+    options = {"policy": rb.make_policy(Sign).with_parameters([-0.1, 0.1, 0, 0]), "steps": 4000}
+    whole = rb.train("reinforce", Sign, **options)
+    cut = rb.train("reinforce", Ledger(Sign, 2500, interrupt), **options)
+    assert_same(rb.resume(cut, Sign, steps=4000 - cut.steps), whole)
+    np.testing.assert_array_equal(whole.policy.parameters, whole.last_iterate.parameters)
+    assert_same(rb.resume(whole, Sign, steps=1), whole)
+
+
+@pytest.mark.parametrize("source", ["own", "global", "hidden"])
 def test_rare_noise_that_no_seed_fixes_is_no_other_task(source):
     class Jackpot(Short):
         rng = np.random.default_rng(0)
 
         def step(self, action):
-            draw = self.rng.random() if source == "own" else random.random()
+            draw = {"own": self.rng, "global": random, "hidden": hidden}[source].random()
             seen, reward, *rest = super().step(action)
             return seen, reward + 100 * (draw < 0.001), *rest
 
     random.seed(0)
+    hidden = np.random.default_rng(0)
     run = rb.train("mh", Jackpot, steps=10_000)
     assert run.journal.witnesses[1].total >= 100
     assert rb.resume(run, Jackpot, steps=100).steps > run.steps
