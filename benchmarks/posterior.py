@@ -58,7 +58,7 @@ def _against_chains(
 def control() -> dict[str, Any]:
     """Linear policies against 20,000 exact draws, at 100 of the states that those visit.
 
-    Other exact chains take the same test, to show how much of an error is the Monte Carlo error of the draws.
+    Other exact chains take the same test, to show how much of an error is Monte Carlo error.
     """
     results = {}
     for env, temperature in CONTROL.items():

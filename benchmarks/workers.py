@@ -26,7 +26,7 @@ class Slow(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def seconds(n_jobs: int) -> float:
-    """The whole call. The first with workers also starts them, and later ones reuse them."""
+    """The whole call, with the start of the workers."""
     started = time.perf_counter()
     rb.train("bac", Slow, steps=STEPS, n_jobs=n_jobs, progress=False)
     return time.perf_counter() - started
@@ -34,9 +34,8 @@ def seconds(n_jobs: int) -> float:
 
 def main() -> None:
     rb.train("bac", Slow, iterations=2)  # to load the compiled code
-    one, starting, running = seconds(1), seconds(2), seconds(2)
-    results = {"steps": STEPS, "seconds a step": STEP_SECONDS, "one worker": one}
-    record("workers", results | {"two new workers": starting, "two running workers": running})
+    results = {"steps": STEPS, "seconds a step": STEP_SECONDS}
+    record("workers", results | {"one worker": seconds(1), "two workers": seconds(2)})
 
 
 if __name__ == "__main__":

@@ -63,8 +63,10 @@ class PoleTask:
         curves = dict(zip(CURVES, (proposals, current), strict=True))
         return curves | {
             "return": history.get("proposal_return", history["mean_return"]).to_numpy(),
-            "final return": rb.evaluate(run.policy, ENV, episodes=200, seed=seed).returns.mean(),
-            "parameters": run.policy.parameters,
+            "final return": rb.evaluate(
+                run.last_iterate, ENV, episodes=200, seed=seed
+            ).returns.mean(),
+            "parameters": run.last_iterate.parameters,
             **{
                 f"{name} at {i}": curve[i * self.iterations // 1000 - 1]
                 for name, curve in curves.items()

@@ -27,7 +27,8 @@ class PoleGain:
 
     def run(self, settings: Any, seed: int) -> dict[str, Any]:
         env, start = cartpole.ENV, cartpole.first_policy(None)
-        end = rb.train(settings, env, policy=start, iterations=self.iterations, seed=seed).policy
+        run = rb.train(settings, env, policy=start, iterations=self.iterations, seed=seed)
+        end = run.last_iterate
         uniform, final = (
             rb.evaluate(policy, env, episodes=1000, seed=seed).returns.mean()
             for policy in (start, end)

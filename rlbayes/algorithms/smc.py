@@ -62,7 +62,7 @@ def crank_nicolson(offsets: np.ndarray, step: float, noise: np.ndarray) -> np.nd
 def _winner(fresh: np.ndarray, shortfall: float) -> int:
     """The best finalist, from a row of returns for each. The first is the survivors' running mean.
 
-    The luckiest particle is rarely the best, and the mean has their noise averaged out, so only a
+    The top scorer is rarely the best particle, and the mean has their noise averaged out, so only a
     clear win over it counts. But the mean of good policies can be a poor one, and then it is out.
     """
     gains = fresh - fresh[0]

@@ -112,14 +112,9 @@ class CompiledSimulator(Simulator):
         elif stretch.start:
             keys = np.roll(keys, -stretch.start)
         checks.fits_in_memory("The start states", len(keys) * self.env.rows, "Split the call.")
-        outcomes = (
-            np.zeros(count),
-            np.zeros(count, np.int64),
-            np.empty(count, bool),
-            np.zeros(count, bool),
-        )
+        sums, ends = (np.zeros(count), np.zeros(count, np.int64)), np.zeros((2, count), bool)
         last_rows = np.empty((count * batch.trace, batch.policy.observations.size))
-        return Jobs(keys, each, stretch.start, *outcomes, last_rows)
+        return Jobs(keys, each, stretch.start, *sums, ends[0], ends[1], last_rows)
 
     def _play(self, batch: Batch, stretch: range, dynamics: _engine.Dynamics) -> Episodes:
         actors, policy, rule = batch.actors, batch.policy, _engine.no_rule()

@@ -98,7 +98,10 @@ class Surrogate(Sampler):
             # A regret is measured from the candidates, so a round must have played them.
             may_end = state.rounds_left < MOST_ROUNDS and (state.searches == 2 or not self.regret)
             state = self._searched(state._replace(lesson=lesson), target, simulator, policy, rng)
-            if state.rounds_left == 0 or (may_end and self._is_accurate(state, simulator, policy)):
+            is_sure = (
+                may_end and state.searches == 2 and self._is_accurate(state, simulator, policy)
+            )
+            if is_sure or state.rounds_left == 0:
                 state = self._drawn(state, target, policy, rng)
             plan = self._plan(state, target, simulator, policy, rng)
             state = state._replace(plan=plan, rounds_left=state.rounds_left - 1)
@@ -112,9 +115,8 @@ class Surrogate(Sampler):
         if len(archive.round) < FEWEST_GROUPS:
             return state.lesson, self._target(None, math.inf)
         scale = Scale.of(archive, at, state.modes, policy, self.prior_scale, rng)
-        effort = np.clip(
-            steps / 200_000, 1 + state.lesson.has_arrived, 7
-        )  # more, beside many steps
+        # A long fit pays beside many steps, or once its error counts.
+        effort = np.clip(steps / 200_000, 1 + state.lesson.has_arrived, 7)
         fit = regression.fit(archive, scale, at, effort, rng)
 
         particles = self._sampled(self._target(fit, at), state, policy, PARTICLES, rng)
