@@ -68,6 +68,9 @@ class Scale(NamedTuple):
         """The points in each frame's own coordinates, with far ones drawn in."""
         views = [frame.whiten(points @ self.basis) for frame in self.frames]
         table = 3 * np.arcsinh(np.hstack(views).astype(np.float32) / 3) / math.sqrt(len(views))
+        # Near its peak the log likelihood is a sum of squares along the draws' principal axes.
+        squares = 3 * np.arcsinh((views[1].astype(np.float32) ** 2 - 1) / 6)
+        table = np.hstack([table, squares])
         if not len(self.knots):
             return table
         # A ramp from each knot to the next lets a few weights make a step (Gorishniy et al. 2022).

@@ -40,7 +40,9 @@ def cross_validate(archive: Archive, fit: Fit, temperature: float, draws: np.nda
     held_out, archive = estimates[sampled % len(estimates), sampled], archive.samples()
     # One network's wild guess at a stray point must not make that point count for more.
     log_likelihoods = np.minimum(held_out, estimates[:, sampled].mean(axis=0) + 1)
-    weights = _weights(archive, log_likelihoods, 0.5)  # the full weights would double the noise
+    wanted = fit.mean(draws) / temperature
+    # The full weights would double the noise.
+    weights, full = (_weights(archive, log_likelihoods, wanted, way) for way in (0.5, 1))
     pairs = weights.sum(axis=1) ** 2 - (weights**2).sum(axis=1)
     if not pairs.sum() ** 2 > FEWEST_GROUPS * (pairs**2).sum():
         return Validation()
@@ -57,7 +59,7 @@ def cross_validate(archive: Archive, fit: Fit, temperature: float, draws: np.nda
     shifts, errors = covariance(quantities, residuals.mean(axis=2, keepdims=True))
     (misfit,), (doubt,) = covariance(residuals[..., :1], residuals[..., 1:])
     beyond_chance = np.sqrt(np.maximum(shifts**2 - (CHANCE * errors) ** 2, 0))
-    is_covered = _gap(quantities, [weights, _weights(archive, log_likelihoods, 1)]) < MOST_GAP
+    is_covered = _gap(quantities, [weights, full]) < MOST_GAP
     shift = beyond_chance.max() if is_covered else math.inf
     return Validation(shift, errors.max(), max(misfit - doubt, 0))
 
@@ -83,24 +85,24 @@ def _saturated(residuals: np.ndarray) -> np.ndarray:
     return residuals - np.minimum(residuals.max(axis=2, keepdims=True) - floor, 0)
 
 
-def _weights(archive: Archive, log_likelihoods: np.ndarray, way: float) -> np.ndarray:
+def _weights(
+    archive: Archive, log_likelihoods: np.ndarray, wanted: np.ndarray, way: float
+) -> np.ndarray:
     """Weights that move each round's points this share of the way to today's posterior.
 
-    A round counts by how near to that posterior it was drawn, and by its episodes.
+    A round counts by its episodes, and by how near to that posterior it was drawn. Even weights do
+    not show that, if the round missed a mode. So its log likelihoods must also be near the `wanted`
+    ones, which are the draws'.
     """
     log_weights, weights = log_likelihoods - archive.drawn, np.zeros(archive.drawn.shape)
     for number in np.unique(archive.round):
         rows = archive.round == number
-        ratios = np.exp(way * (log_weights[rows] - log_weights[rows].max()))
-        worth = _effective_share(log_weights[rows]) * np.sqrt(archive.episodes[rows, None])
-        weights[rows] = ratios / ratios.mean() * worth
-    return weights
-
-
-def _effective_share(log_weights: np.ndarray) -> float:
-    """The effective sample size under these importance weights, as a share of the sample."""
-    weights = np.exp(log_weights - log_weights.max())
-    return float(weights.mean() ** 2 / (weights**2).mean())
+        ratios = np.exp(log_weights[rows] - log_weights[rows].max())
+        share = ratios.mean() ** 2 / (ratios**2).mean()  # the effective sample size's
+        miss = np.average(log_likelihoods[rows], weights=ratios) - wanted.mean()
+        worth = share / (1 + miss**2 / (wanted.var() + 1)) ** 2
+        weights[rows] = ratios**way / (ratios**way).mean() * worth
+    return weights * np.sqrt(archive.episodes[:, None])
 
 
 def _quantities(points: np.ndarray, draws: np.ndarray, fit: Fit) -> np.ndarray:
