@@ -23,6 +23,7 @@ LEARNING_RATE, MOST_STEPS = 0.02, 6000
 WEIGHT_PRECISION = 0.03  # times the policy's size squared, for the Gaussian prior on each weight
 TOLERANCE = 0.3  # an error in the log likelihood that is not worth removing
 FORGIVENESS = 0.1  # the share of a policy's shortfall that its error may come to
+HOPELESS = 10  # standard deviations below the level, in both halves of a policy's episodes
 RAMPS = 80  # in all, among a rule's parameters
 MEMBERS = np.ones((GROUP, 1), np.float32)  # sums over a group
 Layers = list[np.ndarray]  # weights and biases in turn, with a network along the first axis
@@ -128,15 +129,16 @@ def _backward(layers: Layers, values: Layers, delta: np.ndarray, gradients: Laye
 
 
 def _loss_derivative(
-    output: np.ndarray, returns: np.ndarray, own: np.ndarray, common: np.ndarray
+    output: np.ndarray, returns: np.ndarray, own: np.ndarray, common: np.ndarray, most: np.ndarray
 ) -> np.ndarray:
     """The loss's derivative. `own` is each return's variance, and `common` a group's offset's.
 
     The weights follow the prediction and never the return, or high returns would count for more.
+    No error counts for more than `most` standard deviations.
     """
     predicted, steepness = _link(output)
     weights = 1 / (own + (FORGIVENESS * np.minimum(predicted, 0)) ** 2)
-    errors = predicted - returns
+    errors = np.minimum(predicted - returns, most / np.sqrt(weights))
     offsets = (weights * errors) @ MEMBERS / (weights @ MEMBERS + 1 / common)
     return weights * (errors - offsets) * steepness
 
@@ -151,7 +153,10 @@ def fit(
     own, common = (
         part / scale.unit**2 / archive.episodes[:, None] for part in archive.latest().noise()
     )
-    columns = (archive.returns - scale.level) / scale.unit, own + floor, common + 1
+    # Under a vague prior, the first rounds' returns are lower by orders of magnitude.
+    better = (archive.halves.max(axis=2) - scale.level) / scale.unit
+    most = np.where(better < -HOPELESS * np.sqrt(1 + own + common), 3, np.inf)
+    columns = (archive.returns - scale.level) / scale.unit, own + floor, common + 1, most
     columns = tuple(column.astype(np.float32) for column in columns)
     seen = [np.flatnonzero(np.arange(groups) % FOLDS != fold) for fold in range(FOLDS)]
 
