@@ -49,6 +49,13 @@ def summary(journal: Journal, state: Any, stop: str = "stopped early") -> Result
     return Result(draws, learned, [*doubts, *diagnostics.about_draws(draws)], error, held_back)
 
 
+def _for_arviz(variables: dict[str, np.ndarray], dims: dict[str, list[str]]) -> Any:
+    arviz = jobs.optional("arviz", "arviz")
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(posterior=variables, dims=dims)
+    return arviz.from_dict({"posterior": variables}, dims=dims)
+
+
 class Posterior:
     """What `sample_posterior` returns.
 
@@ -70,10 +77,8 @@ class Posterior:
         self.journal.result = result = journal.result or summary(journal, journal.position.state)
         self.draws, self.template = result.draws, journal.start.natural()
         self.warnings, self.held_back = tuple(result.warnings), tuple(result.held_back)
-        self.steps, self.episodes = (
-            journal.position.spent.steps,
-            journal.position.spent.episodes or None,
-        )
+        spent = journal.position.spent
+        self.steps, self.episodes = spent.steps, spent.episodes or None
         self.error, unused = result.error, ("regret", "thin", "max_episodes", "value_baseline")
         self.settings: dict[str, Any] = {
             "env": journal.env,
@@ -197,20 +202,24 @@ class Posterior:
     def to_arviz(self) -> Any:
         """The draws for ArviZ, under a rule's names or as "theta". It needs the extra "arviz".
 
-        ArviZ 1 holds them in a DataTree, and earlier versions in an InferenceData.
+        ArviZ 1 holds them in a DataTree, and earlier versions in an InferenceData. It reserves the
+        names "chain" and "draw", so those gain an underscore, and one replaces any slash.
         """
-        arviz = jobs.optional("arviz", "arviz")
-        variables, dims = {"theta": self.draws}, {"theta": ["parameter"]}
-        if self.template.has_priors:
-            columns = np.moveaxis(self.draws, 2, 0)
-            variables, dims = dict(zip(self.template.names, columns, strict=True)), {}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=variables, dims=dims)
-        return arviz.from_dict({"posterior": variables}, dims=dims)
+        if not self.template.has_priors:
+            return _for_arviz({"theta": self.draws}, {"theta": ["parameter"]})
+        variables: dict[str, np.ndarray] = {}
+        for i, name in enumerate(self.template.names):
+            label = name.replace("/", "_")
+            while label in ("chain", "draw", *variables, *set(self.template.names) - {name}):
+                label += "_"
+            variables[label] = self.draws[..., i]
+        return _for_arviz(variables, {})
 
     def diagnostics(self) -> "pd.DataFrame":
         """ArviZ's summary of each parameter, with r_hat and ess_bulk. This needs the extra too."""
-        return jobs.optional("arviz", "arviz").summary(self.to_arviz(), round_to=4)
+        draws = _for_arviz({"theta": self.draws}, {})
+        table = jobs.optional("arviz", "arviz").summary(draws, round_to="none")
+        return table.set_axis(self.template.names)
 
     def save(self, path: storage.PathLike) -> None:
         """Write the posterior to one .npz file, which `load` reads."""
