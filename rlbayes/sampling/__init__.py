@@ -14,12 +14,12 @@ from typing import Any
 from rlbayes import checks
 from rlbayes.policies.policy import Policy
 from rlbayes.sampling.base import Sampler
-from rlbayes.sampling.diagnostics import MOST_PARAMETERS
 from rlbayes.sampling.exact import MarkovChains, Populations
 from rlbayes.sampling.surrogate.rounds import Surrogate
 
 SAMPLERS: dict[str, type[Sampler]] = {x.name: x for x in (Surrogate, MarkovChains, Populations)}
 SURROGATE_STEPS = 20_000_000  # its cap, by default
+SURROGATE_PARAMETERS = 48  # with more, it can seldom vouch for its draws, and is not the default
 
 
 def chosen_sampler(
@@ -32,7 +32,7 @@ def chosen_sampler(
         )
     takes = {name: {field.name for field in dataclasses.fields(x)} for name, x in SAMPLERS.items()}
     if method is None:
-        is_dear = (is_slow or "steps" in given) and policy.network.size <= MOST_PARAMETERS
+        is_dear = (is_slow or "steps" in given) and policy.network.size <= SURROGATE_PARAMETERS
         suits = "regret" in given or (is_dear and given.keys() <= takes["surrogate"])
         method = "surrogate" if suits else "mh"
     for setting in sorted(given.keys() - takes[checks.one_of("method", method, SAMPLERS)]):

@@ -89,10 +89,8 @@ class Populations(Sampler):
         elif not state.has_searched:
             episodes = max(SEARCH_EPISODES * self.chains * self.draws, simulator.episodes // 10)
             found = modes.search(simulator, policy, self.prior_scale, episodes, rng)
-            candidates, pool = (
-                np.vstack([modes.given_candidates(policy), found]),
-                _pooled(populations),
-            )
+            candidates = np.vstack([modes.given_candidates(policy), found])
+            pool = _pooled(populations)
             missed = modes.missed(simulator, policy, target, pool, candidates, 16 * episodes, rng)
             is_flat = not (len(found) or len(missed) or np.ptp(pool.values))
             state = state._replace(has_searched=True, is_flat=is_flat, modes=missed)
@@ -122,7 +120,7 @@ class Populations(Sampler):
                 f'{GO_ON.format(rough(max(least, steps)))} or more, or use method="surrogate".'
             )
             return Result(points, {"episodes": 0, "thin": None}, [message])
-        used = min(max(pool.noise.episodes(1), FEWEST_EPISODES), self.max_episodes)
+        used = pool.episodes(self.max_episodes)
         doubts = self._doubts(state, pool.noise, used, pool.moves < MOST_THINNING)
         return Result(points, {"episodes": used, "thin": None}, list(doubts))
 
@@ -199,7 +197,7 @@ class MarkovChains(Populations):
     def _advanced(self, chains: Chains, target: Target, rng: np.random.Generator) -> Chains:
         """After one more segment of draws."""
         pool, points, noise, scale = chains.pool, chains.points, chains.noise, self.prior_scale
-        shape, episodes = Shape.of(pool.points, pool.values, scale), pool.episodes(target)
+        shape, episodes = Shape.of(pool.points, pool.values, scale), pool.episodes(self.max_episodes)
         count = min(1 + self.draws // SEGMENTS, chains.wanted - chains.draws.shape[1])
         draws = [chains.draws]
         for kinds in rng.choice(len(pool.shares), (count, chains.thin), p=pool.shares):
@@ -230,7 +228,7 @@ class MarkovChains(Populations):
     def result(self, state: ExactState, policy: Policy, steps: int, episodes: int) -> Result:
         if not (chains := state.chains) or not chains.draws.size:
             return super().result(state, policy, steps, episodes)
-        used = min(max(chains.pool.noise.episodes(1), FEWEST_EPISODES), self.max_episodes)
+        used = chains.pool.episodes(self.max_episodes)
         is_mixed = chains.pool.moves < MOST_THINNING or chains.thin > MOST_THINNING
         doubts = list(self._doubts(state, chains.noise, used, is_mixed))
         if self.value_baseline not in (None, 1):

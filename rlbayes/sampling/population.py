@@ -12,7 +12,7 @@ import numpy as np
 from rlbayes.algorithms.smc import inverse_temperature, resample
 from rlbayes.sampling import moves
 from rlbayes.sampling.moves import KINDS, Gaussian, Shape
-from rlbayes.sampling.target import Noise, Target, penalised
+from rlbayes.sampling.target import FEWEST_EPISODES, Noise, Target, penalised
 
 KEEP = 0.6  # the share of the effective sample size that a stage leaves
 ACCEPTANCE = 0.3  # what the step sizes adapt toward
@@ -47,9 +47,9 @@ class Population(NamedTuple):
         merit = (self.jumps / (self.jumps.max() or 1)) ** 2 + LEAST_SHARE
         return merit / merit.sum()
 
-    def episodes(self, target: Target) -> int:
+    def episodes(self, most: int) -> int:
         """How many a move needs behind each estimate."""
-        return target.affordable(self.noise.episodes(self.beta))
+        return self.noise.episodes(self.beta, most)
 
     def annealed(
         self, target: Target, rng: np.random.Generator, origin: Gaussian | None = None
@@ -68,15 +68,15 @@ class Population(NamedTuple):
                 f"After {MOST_STAGES} stages the sampler had cooled only to a temperature of "
                 f"{target.temperature / self.beta:.3g}. Use a higher temperature."
             )
-        episodes = target.affordable(32)
+        episodes = min(2 * FEWEST_EPISODES, target.max_episodes)
         while True:
             (samples,) = target.log_likelihoods(self.points[None], episodes, rng)
             ratios = samples + _prior_over_origin(self.points, target, origin)[:, None]
             rise = min(inverse_temperature(ratios.mean(axis=1), KEEP) or 1, 1 - self.beta)
-            needed = target.affordable(Noise.of(samples).episodes(2 * rise))
+            needed = Noise.of(samples).episodes(2 * rise, target.max_episodes)
             if needed <= episodes:
                 break
-            episodes = target.affordable(max(needed, 2 * episodes))
+            episodes = min(max(needed, 2 * episodes), target.max_episodes)
         log_weights = penalised(rise * ratios)
         survivors = resample(log_weights, rng)
         return self._replace(
@@ -138,7 +138,7 @@ class Population(NamedTuple):
         log_ratios += (1 - self.beta) * (before - after)
         points, values = self.points.copy(), self.values.copy()
         points[half], values[half], accepted, noise = moves.move(
-            old, (proposals, log_ratios), target, self.beta, self.episodes(target), rng
+            old, (proposals, log_ratios), target, self.beta, self.episodes(target.max_episodes), rng
         )
 
         distances = ((points[half] - old) ** 2 / (self.points.var(axis=0) + 1e-300)).mean(axis=1)
@@ -164,9 +164,12 @@ class Population(NamedTuple):
         if not len(modes):
             return self
         parts, count = [self], len(self.points)
-        for mode in modes:
-            origin = Gaussian.around(mode, target.prior_scale, rng)
-            parts.append(Population.drawn(origin, count, rng).annealed(target, rng, origin))
+        for points in modes:
+            for _ in range(2):  # from far away, tempering underestimates the mass
+                origin = Gaussian.around(points, target.prior_scale, rng)
+                part = Population.drawn(origin, count, rng).annealed(target, rng, origin)
+                points = part.points
+            parts.append(part)
         # Where two populations cover the same ground, they share it, so it is not counted twice.
         shapes, log_weights = [Gaussian.fit(part.points, target.prior_scale) for part in parts], []
         for own, part in enumerate(parts):

@@ -37,12 +37,12 @@ class Noise(NamedTuple):
     def plus(self, other: "Noise", fading: float = 1.0) -> "Noise":
         return Noise(*(fading * old + new for old, new in zip(self, other, strict=True)))
 
-    def episodes(self, beta: float) -> int:
+    def episodes(self, beta: float, most: int = 10**15) -> int:
         """How many episodes make the mean of `beta` × the estimate nearly normal, with sd ≤ 1."""
         batches = max(self.batches, 1)
         for_variance = beta**2 * self.second / batches
         for_skew = math.sqrt(beta**3 * self.third / batches / 0.1)
-        return math.ceil(min(max(for_variance, for_skew), 1e15))
+        return math.ceil(min(max(for_variance, for_skew, FEWEST_EPISODES), most))
 
 
 def penalised(differences: np.ndarray) -> np.ndarray:
@@ -67,9 +67,6 @@ class Target(NamedTuple):
     temperature: float
     prior_scale: float
     max_episodes: int = 1  # one is for an objective with no noise
-
-    def affordable(self, episodes: int) -> int:
-        return min(max(episodes, FEWEST_EPISODES), self.max_episodes)
 
     def log_likelihoods(
         self, points: np.ndarray, episodes: int, rng: np.random.Generator

@@ -104,8 +104,6 @@ def test_a_narrow_mode_gets_its_right_weight(temperature, method):
 
 
 @pytest.mark.slow
-# On the lock's 15 free parameters, cross-validation may not vouch for draws that are right.
-@pytest.mark.filterwarnings("ignore:The surrogate's error is too poorly measured")
 def test_the_default_finds_hidden_modes_through_python():
     posterior = rb.sample_posterior(as_function("Needle-v0"), temperature=0.044)
     found = (abs(posterior.draws[..., 0] - CENTER) < 0.1).mean()

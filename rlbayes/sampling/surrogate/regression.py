@@ -68,16 +68,14 @@ class Scale(NamedTuple):
     def inputs(self, points: np.ndarray) -> np.ndarray:
         """The points in each frame's own coordinates, with far ones drawn in."""
         views = [frame.whiten(points @ self.basis) for frame in self.frames]
-        table = 3 * np.arcsinh(np.hstack(views).astype(np.float32) / 3) / math.sqrt(len(views))
-        # Near its peak the log likelihood is a sum of squares along the draws' principal axes.
-        squares = 3 * np.arcsinh((views[1].astype(np.float32) ** 2 - 1) / 6)
-        table = np.hstack([table, squares])
-        if not len(self.knots):
-            return table
-        # A ramp from each knot to the next lets a few weights make a step (Gorishniy et al. 2022).
-        ramps = (points[:, None] - self.knots[:-1]) / (np.diff(self.knots, axis=0) + 1e-12)
-        ramps = np.clip(ramps, 0, 1).reshape(len(points), -1).astype(np.float32)
-        return np.hstack([table, ramps - 0.5])
+        columns = [3 * np.arcsinh(np.hstack(views, dtype=np.float32) / 3) / math.sqrt(len(views))]
+        if len(views) == 2:  # near a lone peak, J is a sum of squares along the draws' own axes
+            columns.append(3 * np.arcsinh((views[1].astype(np.float32) ** 2 - 1) / 6))
+        if len(self.knots):
+            # A ramp between two knots lets a few weights make a step (Gorishniy et al. 2022).
+            ramps = (points[:, None] - self.knots[:-1]) / (np.diff(self.knots, axis=0) + 1e-12)
+            columns.append(np.clip(ramps, 0, 1).reshape(len(points), -1) - 0.5)
+        return np.hstack(columns, dtype=np.float32)
 
 
 class Fit(NamedTuple):

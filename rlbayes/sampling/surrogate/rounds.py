@@ -36,6 +36,7 @@ FEWEST_EPISODES = 1000  # for an error to be believed
 ENOUGH_STEPS, ENOUGH_EPISODES = 400_000, 50_000  # a shorter run could miss a rare reward
 CHEAP_STEPS = 1_200_000  # until so many are spent, it aims for a smaller error
 SEARCH_STEPS, SEARCH_EPISODES = 150_000, 64_000  # the most in a full search
+VAGUE = 100  # times the draws' width, beyond which tempering does not start from the prior
 MOST_MODE_DIRECTIONS = 16  # in more, the fit misjudges the mass of a separate mode
 
 
@@ -149,7 +150,12 @@ class Surrogate(Sampler):
         count: int,
         rng: np.random.Generator,
     ) -> Population:
-        population = Population.drawn(self._prior(policy), count, rng).annealed(target, rng)
+        # From a prior that is wider by orders of magnitude, tempering would lose its way.
+        last, origin = Gaussian.fit(state.lesson.particles.points, self.prior_scale), None
+        if VAGUE * last.sds.min() < self.prior_scale:
+            origin = last._replace(sds=np.minimum(VAGUE * last.sds, self.prior_scale))
+        population = Population.drawn(origin or self._prior(policy), count, rng)
+        population = population.annealed(target, rng, origin)
         # Tempering alone leaves far too many poor policies where a few good ones hold the mass.
         return population.burnt_in(target, rng, 30).including(state.modes, target, rng)
 
