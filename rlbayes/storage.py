@@ -206,7 +206,8 @@ def rebuild_policy(saved: dict[str, Any], arrays: dict[str, np.ndarray], rule: A
         if rule is not None:
             raise WrongRule(f"It holds a whole {saved['kind']} policy. Leave out policy=.")
         shape = saved["hidden"], np.array(saved["ranges"], float), tuple(saved["gains"])
-        return Policy(saved["kind"], seen, taken, *shape).with_parameters(saved["parameters"])
+        policy = Policy(saved["kind"], seen, taken, *shape, saved.get("action_ranges"))
+        return policy.with_parameters(saved["parameters"])
     points, values, names = arrays["rule/points"], arrays["rule/values"], saved["names"]
     if rule is None:
         function, priors = None, dict(zip(names, map(Table, points.T, values.T), strict=True))

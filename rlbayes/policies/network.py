@@ -72,6 +72,40 @@ def shell(size: int, levels: np.ndarray, choices: np.ndarray) -> Network:
     return net._replace(encoding=RULE, size=size)
 
 
+def input_weights(net: Network, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A view of a dense network's first layer, and the row of each component of the observation."""
+    widths, columns = np.maximum(net.levels, 1), net.hidden or net.outputs
+    return theta[: net.features * columns].reshape(-1, columns), widths.cumsum() - widths
+
+
+def rescaled(old: Network, new: Network, theta: np.ndarray) -> np.ndarray:
+    """The parameters of the same policy, for a dense network with another center and scale."""
+    if new is old:
+        return theta
+    theta, is_real = theta.copy(), old.levels == 0
+    weights, rows = input_weights(old, theta)
+    weights[-1] += ((new.center - old.center) / old.scale)[is_real] @ weights[rows[is_real]]
+    weights[rows[is_real]] *= (new.scale / old.scale)[is_real, None]
+    return theta
+
+
+def constants(net: Network) -> np.ndarray:
+    """Parameters for a few policies that always take one action, spread over the actions' range."""
+    levels = np.linspace(0, 1, 5 if net.is_gaussian else min(net.choices.max(), 8))[:, None]
+    if net.is_gaussian:
+        z = np.tile(2 * levels - 1, net.outputs)
+    else:
+        z = 50.0 * np.hstack([np.rint(levels * (n - 1)) == np.arange(n) for n in net.choices])
+    points = np.zeros((len(z), net.size))
+    if net.encoding == DENSE:  # the biases are the last row
+        points[:, net.spread_start - net.outputs : net.spread_start] = z / net.output_gain
+    else:
+        active = 1 if net.encoding == TABULAR else len(net.levels)
+        points[:, : net.spread_start] = np.tile(z, net.features) / active
+    points[:, net.spread_start :] = -20
+    return points
+
+
 def effective_directions(net: Network) -> np.ndarray:
     """Orthonormal columns that span all changes to the parameters that can change the policy.
 

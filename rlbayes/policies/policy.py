@@ -116,9 +116,11 @@ class Policy(BasePolicy):
         hidden: int = 0,
         ranges: np.ndarray | None = None,
         gains: tuple[float, float] | None = None,
+        action_ranges: Any = None,
     ) -> None:
         self.kind = checks.one_of("policy", kind, KINDS)
-        self.observations, self.actions = Observations(observation_space), Actions(action_space)
+        self.observations = Observations(observation_space)
+        self.actions = Actions(action_space, action_ranges)
         levels = self.observations.levels
         if kind == "tabular" and not levels.all():
             raise ValueError(
@@ -172,8 +174,8 @@ class Policy(BasePolicy):
     def describe(self) -> dict[str, Any]:
         """What fixes its behaviour beside its spaces and parameters, as JSON."""
         net = self.network
-        gains = [net.input_gain, net.output_gain]
-        return {"hidden": net.hidden, "ranges": self.ranges.tolist(), "gains": gains}
+        ranges = {"ranges": self.ranges.tolist(), "action_ranges": self.actions.ranges.tolist()}
+        return {"hidden": net.hidden, "gains": [net.input_gain, net.output_gain], **ranges}
 
     def averaged(self, draws: np.ndarray) -> BasePolicy:
         """The mean of π(a|s, θ) over these parameter vectors."""

@@ -54,7 +54,7 @@ class Rule(Policy):
     ) -> None:
         self.kind, self.function, self.priors = "rule", function, dict(distributions)
         self.observations = Observations(observation_space)
-        self.actions = Actions(action_space, is_scaled=False)
+        self.actions = Actions(action_space, (-1, 1))  # so that choices are actions
         self.network = network.shell(
             len(self.priors), self.observations.levels, self.actions.levels
         )
@@ -188,6 +188,13 @@ class Outsider(Rule):
         unused = {"unused": priors.Table(np.zeros(1), np.zeros(1))}
         super().__init__(model, unused, observation_space, action_space)
         self.kind, self.is_compiled = "fixed", False
+        self._normalizer = getattr(model, "get_vec_normalize_env", lambda: None)()
+        # Stable-Baselines3 sets this only under VecNormalize, and saves it with the model.
+        if self._normalizer is None and getattr(model, "_last_original_obs", None) is not None:
+            raise ValueError(
+                "This model was trained inside VecNormalize, and has been parted from it. Load it "
+                "with env=VecNormalize.load(path, vector_env)."
+            )
 
     @staticmethod
     def accepts(model: Any) -> bool:
@@ -199,6 +206,8 @@ class Outsider(Rule):
         memory: dict[str, Any] = {}
 
         def act(observation: Any) -> Any:
+            if self._normalizer is not None:
+                observation = self._normalizer.normalize_obs(observation)
             answer = self.function.predict(observation, deterministic=deterministic, **memory)
             if not (isinstance(answer, tuple) and len(answer) == 2):
                 raise TypeError("predict must return (action, state), as Stable-Baselines3's does.")

@@ -7,21 +7,21 @@ import numpy as np
 from rlbayes.policies.spaces import Observations
 
 
-def given_ranges(ranges: Any, seen: Observations) -> np.ndarray:
+def given_ranges(name: str, ranges: Any, levels: np.ndarray) -> np.ndarray:
     """One (low, high) row a component, with NaN where the user gave none."""
     if ranges is None:
-        return np.full((seen.size, 2), np.nan)
-    if seen.levels.all():
-        raise ValueError("ranges= scales continuous observations, and these are all discrete.")
+        return np.full((len(levels), 2), np.nan)
+    if levels.all():
+        raise ValueError(f"{name}= scales continuous components, and these are all discrete.")
     message = (
-        f"ranges must hold a finite (low, high) pair with low < high, or None, for each of the "
-        f"{seen.size} components of the observation. Got {ranges!r}."
+        f"{name} must hold a finite (low, high) pair with low < high, or None, for each of the "
+        f"{len(levels)} components. Got {ranges!r}."
     )
     try:
         bounds = np.array([(np.nan, np.nan) if pair is None else pair for pair in ranges], float)
     except (TypeError, ValueError):
         raise ValueError(message) from None
-    if bounds.shape != (seen.size, 2):
+    if bounds.shape != (len(levels), 2):
         raise ValueError(message)
     given = bounds[[pair is not None for pair in ranges]]
     if not (np.isfinite(given).all() and (given[:, 0] < given[:, 1]).all()):

@@ -146,10 +146,10 @@ class Actions:
     """Turns a policy's choices into actions.
 
     A discrete choice counts from 0. A continuous one is unbounded: -1 and 1 stand for the ends of
-    the action's range, unless it is not scaled, and anything outside the range is clipped.
+    its `ranges`, which by default are the bounds. Anything outside the bounds is clipped.
     """
 
-    def __init__(self, space: Space[Any], is_scaled: bool = True) -> None:
+    def __init__(self, space: Space[Any], ranges: Any = None) -> None:
         if not isinstance(space, ARRAY_SPACES):
             raise ValueError(
                 f"rlbayes cannot act in {space}. It takes Discrete, MultiDiscrete, MultiBinary and "
@@ -158,17 +158,25 @@ class Actions:
         self.space: Any = space
         levels, self.low, self.high = _columns(space)
         self.levels = levels.astype(np.int64)
-        self.is_continuous = isinstance(space, spaces.Box)
+        self.is_continuous, self.ranges = isinstance(space, spaces.Box), np.empty((0, 2))
         self.center, self.scale = self.low.copy(), np.ones(len(levels))
-        if self.is_continuous and not is_scaled:
-            self.center = np.zeros(len(levels))
-        elif self.is_continuous:
-            bounded = (self.low > -HUGE) & (self.high < HUGE)
-            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-            self.center = np.clip((low + high) / 2, self.low, self.high)
-            self.scale = (high - low) / 2
+        if self.is_continuous:
+            if ranges is None:
+                ranges = self.ranges_within(HUGE)
+            self.ranges = np.broadcast_to(ranges, (len(levels), 2)).astype(float)
+            self.center, self.scale = self.ranges.mean(axis=1), np.diff(self.ranges)[:, 0] / 2
         self.limits = np.array([self.center, self.scale, self.low, self.high])
         self.is_whole = not np.issubdtype(self.space.dtype, np.floating)
+
+    @property
+    def rest(self) -> np.ndarray:
+        """The continuous action that is nearest to zero."""
+        return np.clip(0, self.low, self.high)
+
+    def ranges_within(self, limit: float) -> np.ndarray:
+        """The bounds where both are below `limit`, and elsewhere 1 to each side of `rest`."""
+        is_bounded = (self.low > -limit) & (self.high < limit)
+        return np.where(is_bounded, [self.low, self.high], [self.rest - 1, self.rest + 1]).T
 
     def encode(self, actions: list[Any]) -> np.ndarray:
         """A row of choices for each of some actions that the user's own code has picked."""

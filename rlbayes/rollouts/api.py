@@ -21,6 +21,7 @@ def make_policy(
     *,
     hidden: int | None = None,
     ranges: Sequence[tuple[float, float] | None] | None = None,
+    action_ranges: Sequence[tuple[float, float] | None] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Policy:
     """A policy for `env` that starts out choosing at random.
@@ -32,7 +33,10 @@ def make_policy(
         hidden: The number of tanh units in an "mlp". By default, 16.
         ranges: A (low, high) pair for each component of the flattened observation. The pair is
             mapped onto (-1, 1), or covered by ten triangles. Where it is None, it is learned from
-            eight episodes of random actions.
+            episodes of random actions.
+        action_ranges: The same for a continuous action: the outputs -1 and 1 stand for the pair.
+            Where it is None, it is the bounds, unless trials show them to be far too wide. If all
+            `ranges` are given, no step is taken, and so there are no trials.
         env_kwargs: Arguments for `gymnasium.make`, with an id.
 
     >>> make_policy("CartPole-v1", "mlp", hidden=8)
@@ -41,7 +45,8 @@ def make_policy(
     if hasattr(kind, "predict"):
         raise TypeError("kind is a name. For other parameters, use policy.with_parameters.")
     with Source(env, env_kwargs).open() as simulator:
-        return fitted_policy(simulator, blank_policy(simulator, kind, hidden=hidden), ranges)
+        blank = blank_policy(simulator, kind, hidden=hidden)
+        return fitted_policy(simulator, blank, ranges, action_ranges)
 
 
 def make_rule(

@@ -1,5 +1,6 @@
 """The simulator for environments whose dynamics are compiled."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -68,10 +69,16 @@ class CompiledSimulator(Simulator):
         self.horizon = horizon or getattr(env, "horizon", None)
         self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         self._kernels = _engine.pointer(_engine.KERNEL, *(kernel.fast for kernel in env.kernels))
-        limits = Actions(env.action_space).limits.astype(np.float32)
-        cut_at = horizon or checks.MAX_EPISODE_STEPS
-        self._dynamics = _engine.Dynamics(env.rows, env.constants, limits, cut_at, bool(horizon))
+        self._time_limit = horizon
         self._pointers: dict[Any, Any] = {}  # to updates and rules
+
+    def _dynamics(self, batch: Batch, summed_row: int = -1) -> _engine.Dynamics:
+        env, limit = self.env, self._time_limit
+        horizon = min(limit or checks.MAX_EPISODE_STEPS, batch.cut or sys.maxsize)
+        limits, is_limited = batch.policy.actions.limits.astype(np.float32), limit or batch.cut
+        return _engine.Dynamics(
+            env.rows, env.constants, limits, horizon, bool(is_limited), summed_row
+        )
 
     def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
         rows = self.env.info_rows
@@ -86,19 +93,19 @@ class CompiledSimulator(Simulator):
         if batch.trace:  # so that one that will be too large is refused early
             most = max(TRACED_PER_CALL // (self.horizon or 1000), 64)
         for stretch in self.stretches(jobs, 100, most):
-            played = self._play(batch, stretch, self._dynamics)
+            played = self._play(batch, stretch, self._dynamics(batch))
             if batch.metrics:  # the same episodes, with each row in place of the reward
                 again, sums = batch._replace(trace=False), {}
                 for name in batch.metrics:
-                    dynamics = self._dynamics._replace(summed_row=rows[name])
+                    dynamics = self._dynamics(batch, rows[name])
                     sums[name] = self._play(again, stretch, dynamics).returns
                 played = played._replace(metrics=sums)
             yield played
 
     def _play_in_python(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
         env: gym.Env[Any, Any] = _Keyed(self.env, batch, jobs)
-        if self._dynamics.is_limited:
-            env = gym.wrappers.TimeLimit(env, self._dynamics.horizon)
+        if self._time_limit:
+            env = gym.wrappers.TimeLimit(env, self._time_limit)
         inner = GymnasiumSimulator(env)
         inner.steps, inner.episodes, inner.limit = self.steps, self.episodes, self.limit
         for part in inner.play(batch, jobs):
@@ -124,7 +131,6 @@ class CompiledSimulator(Simulator):
                 pointer = _engine.rule_pointer(policy.function, seen.size, bool(seen.levels.any()))
                 self._pointers[policy.function] = pointer
             rule = self._pointers[policy.function]
-            dynamics = dynamics._replace(limits=policy.actions.limits.astype(np.float32))
 
         def play(part: range) -> Episodes:
             jobs = self._jobs(batch, part)
@@ -145,9 +151,9 @@ class CompiledSimulator(Simulator):
             rows = numba.float64[:, ::1]
             arguments = numba.typeof(learner), rows, rows, numba.float64, numba.boolean
             self._pointers[update] = _engine.pointer(numba.boolean(*arguments), update)
-        jobs = self._jobs(batch, range(1))
+        jobs, dynamics = self._jobs(batch, range(1)), self._dynamics(batch)
         status, step = _engine.simulate_online(
-            self._kernels, self._dynamics, batch.actors, jobs, self._pointers[update], learner
+            self._kernels, dynamics, batch.actors, jobs, self._pointers[update], learner
         )
         if status:
             self._raise(status, 0, step, batch)

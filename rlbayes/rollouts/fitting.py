@@ -3,16 +3,19 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from rlbayes import checks
 from rlbayes.checks import Stream
-from rlbayes.policies import scaling
+from rlbayes.policies import network, scaling
 from rlbayes.policies.policy import KINDS, BasePolicy, Policy
 from rlbayes.policies.rule import Outsider, check_arguments
-from rlbayes.policies.spaces import Observations
+from rlbayes.policies.spaces import Actions, Observations
+from rlbayes.rollouts.action_range import useful_range
 from rlbayes.rollouts.simulator import Simulator
 
-PILOT_EPISODES = 8
+PILOT_EPISODES, PILOT_STEPS = 8, 4000  # whichever comes first
+VAST = 1e6  # a bound on an action that may only stand for infinity
 DEFAULT_HIDDEN = 16
 LARGEST_DEFAULT_TABLE = 5000
 
@@ -45,12 +48,11 @@ def blank_policy(
         is_small = levels.all() and np.log(levels).sum() <= np.log(LARGEST_DEFAULT_TABLE)
         policy = "tabular" if is_small else continuous
     kind = checks.one_of("policy", policy, KINDS)
-    if kind != "mlp":
-        if hidden is not None:
-            raise ValueError(f'hidden= goes with the "mlp" policy, not with {policy!r}.')
-        return Policy(kind, *spaces)
+    if kind != "mlp" and hidden is not None:
+        raise ValueError(f'hidden= goes with the "mlp" policy, not with {policy!r}.')
     hidden = DEFAULT_HIDDEN if hidden is None else checks.whole("hidden", hidden)
-    return Policy(kind, *spaces, hidden)
+    modest = Actions(spaces[1]).ranges_within(VAST)
+    return Policy(kind, *spaces, hidden if kind == "mlp" else 0, action_ranges=modest)
 
 
 def acting_policy(simulator: Simulator, given: Any) -> BasePolicy:
@@ -61,26 +63,45 @@ def acting_policy(simulator: Simulator, given: Any) -> BasePolicy:
         return given
     if not hasattr(given, "predict"):
         check_arguments(given, "observation")
+    elif isinstance(getattr(given, "action_space", None), Space):
+        seen = getattr(given, "observation_space", spaces[0])
+        Outsider(given, seen, given.action_space).check_spaces(*spaces)
     return Outsider(given, *spaces)
 
 
-def fitted_policy(simulator: Simulator, blank: Policy, ranges: Any = None) -> Policy:
-    """`blank` with its scaling fixed. It starts out choosing uniformly at random.
+def fitted_policy(
+    simulator: Simulator, blank: Policy, ranges: Any = None, action_ranges: Any = None
+) -> Policy:
+    """`blank` with its scaling fixed. It starts out choosing at random.
 
     The pilot episodes have keys of their own, so one environment always gives one scaling.
     """
-    seen, spaces = blank.observations, (simulator.observation_space, simulator.action_space)
-    bounds = scaling.given_ranges(ranges, seen)
+    seen, taken, hidden = blank.observations, blank.actions, blank.network.hidden
+    bounds = scaling.given_ranges("ranges", ranges, seen.levels)
+    ends = scaling.given_ranges("action_ranges", action_ranges, taken.levels)
     bounds[seen.levels > 0] = -1, 1
-    missing = np.isnan(bounds[:, 0])
+    missing, is_still = np.isnan(bounds[:, 0]), np.zeros(seen.size, bool)
+    if taken.is_continuous:
+        for j in np.flatnonzero(np.isnan(ends[:, 0])).tolist():
+            is_wanted = ranges is None or missing.any()
+            ends[j] = useful_range(simulator, blank, j) if is_wanted else taken.ranges[j]
+        blank = Policy(blank.kind, seen.space, taken.space, hidden, action_ranges=ends)
     if missing.any():
-        keys = checks.episode_keys(checks.generator(0, Stream.POLICY), PILOT_EPISODES)
-        rows = simulator.run(blank, blank.members, keys, trace=True).observations
+        rows = _pilot_observations(simulator, blank)
         bounds[missing] = scaling.learned_ranges(rows, seen, blank.kind == "triangular")[missing]
-    policy = Policy(blank.kind, *spaces, blank.network.hidden, bounds)
-    # Equal hidden units would stay equal under gradient steps. The outputs still start at zero.
-    hidden_weights = policy.network.output_start
-    policy.members[0, :hidden_weights] = checks.generator(1, Stream.POLICY).normal(
-        size=hidden_weights
-    )
+        is_still = missing & (np.ptp(rows, axis=0) == 0)
+    policy = Policy(blank.kind, seen.space, taken.space, hidden, bounds, action_ranges=ends)
+    if hidden:  # equal units would stay equal under gradient steps. The outputs start at zero.
+        weights, inputs = network.input_weights(policy.network, policy.members[0])
+        weights[:] = checks.generator(1, Stream.POLICY).normal(size=weights.shape)
+        weights[inputs[is_still]] = 0  # their scale is unknown, so any weight could be vast
     return policy
+
+
+def _pilot_observations(simulator: Simulator, blank: Policy) -> np.ndarray:
+    parts = []
+    for key in checks.episode_keys(checks.generator(0, Stream.POLICY), PILOT_EPISODES).T:
+        parts.append(simulator.run(blank, blank.members, key[None], trace=True).observations)
+        if sum(map(len, parts)) >= PILOT_STEPS:
+            break
+    return np.concatenate(parts)

@@ -60,7 +60,9 @@ class GymnasiumSimulator(Simulator):
         super().__init__()
         self.env, self.horizon = env, time_limit(env)
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._is_limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env))
+        is_limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env))
+        self._longest = math.inf if is_limited else checks.MAX_EPISODE_STEPS
+        self._left_open: list[Any] = []  # after a cut, the environment and its next action
         self._unwarned = set() if is_quiet else {"action_mask"}
 
     def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
@@ -113,7 +115,7 @@ class GymnasiumSimulator(Simulator):
         tally: "Tally | None",
     ) -> tuple[Any, ...]:
         """The return, the length, the two ways of ending, the last observation and the metrics."""
-        step, longest = self.env.step, math.inf if self._is_limited else checks.MAX_EPISODE_STEPS
+        step, longest = self.env.step, batch.cut or self._longest
         total, length, terminated, truncated = 0.0, 0, False, False
         sums = [0.0] * len(batch.metrics)
         try:
@@ -123,6 +125,9 @@ class GymnasiumSimulator(Simulator):
             self._mention_mask(info)
             while not (terminated or truncated):
                 if length == longest:
+                    if batch.cut:
+                        truncated, self._left_open[:] = True, [(self.env, actor.act(observation))]
+                        break
                     raise UnusableEnvironmentError(ENDLESS)
                 action = actor.act(observation)
                 length += 1
@@ -146,7 +151,17 @@ class GymnasiumSimulator(Simulator):
         return total, length, bool(terminated), bool(truncated), last, *sums
 
     def _reset(self, seed: int) -> Any:
-        outcome = self.env.reset(seed=seed)
+        env, action = self._left_open.pop() if self._left_open else (None, None)
+        try:
+            outcome = self.env.reset(seed=seed)
+        except Exception:
+            if env is not self.env:
+                raise
+            for _ in range(checks.MAX_EPISODE_STEPS):  # it may refuse to leave an episode early
+                self.steps += 1
+                if any(env.step(action)[2:4]):
+                    break
+            outcome = self.env.reset(seed=seed)
         if not (isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[1], dict)):
             raise UnusableEnvironmentError(OLD_INTERFACE)
         return outcome

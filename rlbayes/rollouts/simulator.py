@@ -128,6 +128,7 @@ class Batch(NamedTuple):
     deterministic: bool = False
     trace: bool = False
     metrics: tuple[str, ...] = ()
+    cut: int = 0  # if not 0, each episode is truncated after so many steps
 
     @property
     def actors(self) -> Actors:
@@ -194,6 +195,7 @@ class Simulator(abc.ABC):
         deterministic: bool = False,
         trace: bool = False,
         metrics: tuple[str, ...] = (),
+        cut: int = 0,
     ) -> Episodes:
         """Simulate one episode for each pair of a parameter vector and a key.
 
@@ -202,7 +204,7 @@ class Simulator(abc.ABC):
         the network's own terms: categories count from 0, and actions are not scaled or clipped.
         """
         parameters = np.ascontiguousarray(parameters, float).reshape(-1, policy.network.size)
-        batch = Batch(policy, parameters, keys, deterministic, trace, metrics)
+        batch = Batch(policy, parameters, keys, deterministic, trace, metrics, cut)
         shape = 1 if policy.is_average else len(parameters), keys.shape[1]
         count = checks.episodes_in_a_call(*shape)
         checksum = zlib.crc32(
@@ -210,7 +212,8 @@ class Simulator(abc.ABC):
         )
         parts = self._recall(checksum, count) if self.past_counts[0] else []
         done = sum(len(part.lengths) for part in parts) if parts else 0
-        for part in (self.delegate or type(self).play)(self, batch, range(done, count)):
+        play = self.delegate if self.delegate and not cut else type(self).play
+        for part in play(self, batch, range(done, count)):
             parts.append(self._keep(batch, done, part, checksum))
             done += len(parts[-1].lengths)
             if trace and 64 <= done < count:
@@ -271,12 +274,9 @@ class Simulator(abc.ABC):
 
         It allows for episodes that reach the time limit, or `margin` times the mean length.
         """
+        longest = self.horizon or checks.MAX_EPISODE_STEPS
         while jobs and self.steps < self.limit:
-            size, left, longest = (
-                most,
-                self.limit - self.steps,
-                self.horizon or checks.MAX_EPISODE_STEPS,
-            )
+            size, left = most, self.limit - self.steps
             if left < len(jobs) * longest:
                 allowed = min(longest, margin * self.length) if self.episodes else longest
                 size = int(max(min(left / allowed, most), 1))

@@ -197,3 +197,68 @@ def test_categorical_draws_follow_their_weights():
     counts = np.bincount([rb.compiled.categorical(key, 0, (1.0, 0.0, 3.0)) for key in keys])
     assert counts / 4000 == pytest.approx([0.25, 0, 0.75], abs=0.02)
     assert counts[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("prior", "values"),
+    [
+        (stats.Binomial(n=12, p=0.6), [2, 7, 12]),
+        (stats.hypergeom(20, 7, 12), [1, 4]),
+        (stats.zipf(2), [1, 2, 500]),
+        (stats.poisson(3e7), [3e7]),
+        (stats.rv_discrete(values=([0.5, 2.5], [0.3, 0.7])), [0.5, 2.5]),
+        (stats.halfcauchy(0, 5), [1e-3, 1e4]),
+        (stats.exp(stats.Normal(mu=-20, sigma=3)), [1e-9]),
+    ],
+)
+def test_a_search_can_start_from_any_value_of_its_prior(prior, values):
+    rule = rb.make_rule(Sign, lambda theta, seen: 0, {"a": prior})
+    for value in values:
+        back = rule.with_parameters([value]).standardised().natural().parameters[0]
+        assert back == pytest.approx(value, rel=1e-6)
+
+
+def test_a_discrete_power_law_is_drawn_from_or_refused():
+    rule = rb.make_rule(Sign, lambda theta, seen: 0, {"a": stats.zipf(2)}).standardised()
+    draws = rule.in_units(np.append(np.random.default_rng(0).normal(size=20_000), 9)[:, None])
+    shares = [(draws == k).mean() for k in (1, 2, 3)]
+    np.testing.assert_allclose(shares, 6 / (np.pi * np.arange(1, 4)) ** 2, atol=0.01)
+    with pytest.raises(ValueError, match="continuous"):
+        rb.make_rule(Sign, lambda theta, seen: 0, {"a": stats.zipf(1.1)})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_parameter_may_be_tiny_and_have_any_name():
+    names = ["chain", "draw", "m/s", "draw_", "x[0] $"]
+    rule = rb.make_rule(Sign, lambda theta, seen: 0, dict.fromkeys(names, stats.uniform(0, 1e-9)))
+    posterior = rb.sample_posterior(Sign, policy=rule, temperature=1, steps=2000, draws=50)
+    table = posterior.diagnostics()
+    assert list(table.index) == names
+    np.testing.assert_allclose(table["mean"], posterior.to_frame().mean())
+    assert len(posterior.to_arviz().posterior.data_vars) == 5
+
+
+class Model:
+    """What rlbayes uses of a Stable-Baselines3 model, and of its VecNormalize."""
+
+    observation_space, action_space = Sign().observation_space, Sign.action_space
+    _last_original_obs = np.zeros(1)
+
+    def get_vec_normalize_env(self):
+        return self
+
+    def normalize_obs(self, observation):
+        return observation - 300
+
+    def predict(self, observation, deterministic):
+        return int(observation[0] > 0), None
+
+
+def test_a_model_is_played_through_its_normaliser_or_refused():
+    assert rb.evaluate(Model(), Sign(offset=300)).returns.mean() == 5
+    with pytest.raises(ValueError, match="made for"):
+        rb.evaluate(Model(), "CartPole-v1")
+    parted = Model()
+    parted.get_vec_normalize_env = lambda: None
+    with pytest.raises(ValueError, match="VecNormalize"):
+        rb.evaluate(parted, Sign)
