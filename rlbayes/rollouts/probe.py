@@ -24,7 +24,7 @@ from rlbayes.rollouts.simulator import (
     Simulator,
     UnusableEnvironmentError,
 )
-from rlbayes.rollouts.source import Source, lost_statistics
+from rlbayes.rollouts.source import Source, lost_statistics, rescaled_rewards
 from rlbayes.rollouts.witness import GENERATORS
 
 SHORT, LONG = 24, 400  # steps in a walk, which also ends after an eighth as many episodes
@@ -145,8 +145,8 @@ def probe(source: Source, simulator: Simulator, policy: Policy) -> Probe:
 
 
 def _refuse_wrapper_with_memory(simulator: GymnasiumSimulator, policy: Policy) -> None:
-    """Find a wrapper that changes only the observations of an environment that repeats."""
-    is_suspect = False
+    """Find a wrapper that changes only the observations or the rewards of one that repeats."""
+    refusal = None
     for depth, layer in enumerate(stack := layers(simulator.env)):
         try:
             blank = (
@@ -155,10 +155,11 @@ def _refuse_wrapper_with_memory(simulator: GymnasiumSimulator, policy: Policy) -
         except ValueError:  # a wrapper is what makes the spaces usable
             return
         once, twice = (walk(simulator, blank, depth=depth) for _ in range(2))
-        if is_suspect and once.observations == twice.observations:
-            raise lost_statistics(stack[depth - 1])
+        if refusal and once == twice:
+            raise refusal(stack[depth - 1])
         is_noisy = any(isinstance(value, GENERATORS) for value in vars(layer).values())
-        is_suspect = once.observations != twice.observations and once.outcomes == twice.outcomes
+        changed = once.observations != twice.observations, once.outcomes != twice.outcomes
+        refusal = {(True, False): lost_statistics, (False, True): rescaled_rewards}.get(changed)
         if is_noisy or once == twice:
             return
 

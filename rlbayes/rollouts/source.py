@@ -66,9 +66,11 @@ class Source:
             return
         simulator = GymnasiumSimulator(env, is_quiet)
         try:
-            normalizers = [layer for layer in layers(env) if _is_normalizer(layer)]
-            if normalizers and self.renew(simulator):
-                raise lost_statistics(normalizers[0])
+            for layer in layers(env):
+                if _is_updating(layer, gym.wrappers.NormalizeReward):
+                    raise rescaled_rewards(layer)
+                if _is_updating(layer, gym.wrappers.NormalizeObservation) and self.renew(simulator):
+                    raise lost_statistics(layer)
             yield simulator
         finally:
             self._close(simulator.env)
@@ -161,8 +163,16 @@ def lost_statistics(wrapper: gym.Env[Any, Any]) -> UnusableEnvironmentError:
     )
 
 
-def _is_normalizer(layer: gym.Env[Any, Any]) -> bool:
-    return isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean
+def rescaled_rewards(wrapper: gym.Env[Any, Any]) -> UnusableEnvironmentError:
+    """The error for a wrapper whose rewards depend on earlier episodes."""
+    return UnusableEnvironmentError(
+        f"{type(wrapper).__name__} changes the rewards by what it has seen before, so a policy has "
+        "no one return. Leave the wrapper out, since rlbayes needs no scaled rewards."
+    )
+
+
+def _is_updating(layer: Any, kind: type) -> bool:
+    return isinstance(layer, kind) and getattr(layer, "update_running_mean", True)
 
 
 def _spec(name: str) -> EnvSpec:

@@ -212,9 +212,8 @@ def test_running_statistics_must_outlive_the_run(wrapper):
     assert len(rb.train("mh", make(), iterations=1).history) == 1
 
 
-@pytest.mark.parametrize("wrapper", [SensorNoise, gym.wrappers.NormalizeReward])
-def test_other_wrappers_with_a_memory_train_as_their_object_does(wrapper):
-    assert result(lambda: wrapper(Sign())) == result(wrapper(Sign()))
+def test_another_wrapper_with_a_memory_trains_as_its_object_does():
+    assert result(lambda: SensorNoise(Sign())) == result(SensorNoise(Sign()))
 
 
 @pytest.mark.parametrize("kind", ["linear", "triangular"])
@@ -289,3 +288,20 @@ def test_an_action_mask_is_mentioned_once():
 @pytest.mark.parametrize("name", ["CartPole", "gymnasium.envs:CartPole-v1"])
 def test_ids_in_gymnasiums_other_forms(name):
     assert rb.train("mh", name, iterations=1).env == "CartPole-v1"
+
+
+def test_rewards_under_running_statistics_are_refused():
+    class Centred(gym.RewardWrapper):
+        level = 0.0
+
+        def reward(self, reward):
+            self.level += 0.1 * (reward - self.level)
+            return reward - self.level
+
+    with pytest.raises(ValueError, match="Centred changes the rewards"):
+        rb.train("bac", lambda: Centred(Sign()), iterations=1)
+    env = gym.wrappers.NormalizeReward(Sign())
+    with pytest.raises(ValueError, match="NormalizeReward changes the rewards"):
+        rb.evaluate(lambda seen: int(seen[0] > 0), env)
+    env.update_running_mean = False
+    assert rb.evaluate(lambda seen: int(seen[0] > 0), env).returns.mean() == pytest.approx(5)
