@@ -197,7 +197,8 @@ class MarkovChains(Populations):
     def _advanced(self, chains: Chains, target: Target, rng: np.random.Generator) -> Chains:
         """After one more segment of draws."""
         pool, points, noise, scale = chains.pool, chains.points, chains.noise, self.prior_scale
-        shape, episodes = Shape.of(pool.points, pool.values, scale), pool.episodes(self.max_episodes)
+        shape = Shape.of(pool.points, pool.values, scale)
+        episodes = pool.episodes(self.max_episodes)
         count = min(1 + self.draws // SEGMENTS, chains.wanted - chains.draws.shape[1])
         draws = [chains.draws]
         for kinds in rng.choice(len(pool.shares), (count, chains.thin), p=pool.shares):

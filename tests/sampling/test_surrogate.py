@@ -260,3 +260,30 @@ def test_returns_that_never_vary_are_warned_of():
             MDP, env_kwargs={"rewards": [[2, 2]]}, temperature=1, steps=20_000
         )
     assert flat.draws.std() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [stats.cauchy(0, 30), stats.Normal(mu=0, sigma=3000)])
+def test_a_prior_that_is_vague_by_orders_of_magnitude(prior):
+    class Bowl(gym.Env):
+        observation_space = gym.spaces.Discrete(1)
+        action_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, -(((action - [7, -2]) / [0.3, 0.05]) ** 2).sum() / 2, True, False, {}
+
+    rule = rb.make_rule(Bowl, lambda theta, seen: theta, {"a": prior, "b": prior})
+    draws = rb.sample_posterior(Bowl, policy=rule, temperature=1, steps=60_000).to_frame()
+    np.testing.assert_allclose((draws.mean() - [7, -2]) / [0.3, 0.05], 0, atol=0.1)
+    np.testing.assert_allclose(draws.std(), [0.3, 0.05], rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("states", "method"), [(16, "surrogate"), (32, "mh")])
+def test_the_default_method_suits_the_policys_size(states, method):
+    kwargs = {"states": states, "actions": 2}
+    posterior = rb.sample_posterior(MDP, env_kwargs=kwargs, temperature=1, steps=10, draws=8)
+    assert posterior.settings["method"] == method

@@ -154,8 +154,8 @@ def fit(
     # Under a vague prior, the first rounds' returns are lower by orders of magnitude.
     better = (archive.halves.max(axis=2) - scale.level) / scale.unit
     most = np.where(better < -HOPELESS * np.sqrt(1 + own + common), 3, np.inf)
-    columns = (archive.returns - scale.level) / scale.unit, own + floor, common + 1, most
-    columns = tuple(column.astype(np.float32) for column in columns)
+    targets = (archive.returns - scale.level) / scale.unit
+    columns = tuple(part.astype(np.float32) for part in (targets, own + floor, common + 1, most))
     seen = [np.flatnonzero(np.arange(groups) % FOLDS != fold) for fold in range(FOLDS)]
 
     width = 32 if size < 12 else 48
