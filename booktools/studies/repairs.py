@@ -30,13 +30,18 @@ class Unrepaired(rb.BayesianActorCritic):
         return advantages(rewards_to_go(batch.rewards, batch.lengths, 1.0), batch.lengths)
 
     def improved(
-        self, state: LearnerState, net: Network, advantages: np.ndarray, rng: np.random.Generator
+        self,
+        state: LearnerState,
+        net: Network,
+        advantages: np.ndarray,
+        part: np.ndarray,
+        rng: np.random.Generator,
     ) -> LearnerState:
         if self.is_natural:
-            return super().improved(state, net, advantages, rng)
+            return super().improved(state, net, advantages, part, rng)
         batch = state.latest(1)
-        steps = net, state.actor, batch.observations, batch.choices
-        gradient = network.scores(*steps, advantages, batch.lengths)[0].sum(axis=0)
+        steps = net, state.actor, batch.observations[part], batch.choices[part]
+        gradient = network.scores(*steps, advantages, np.array([len(part)]))[0][0]
         metric = natural.ScoreRegression(network.layer_scores(*steps)[0], np.ones(len(advantages)))
         rate = np.sqrt(self.max_divergence / (metric.divergence(gradient) + 1e-30))
         return state._replace(actor=state.actor + rate * gradient)
@@ -50,11 +55,16 @@ class SizedBySignal(rb.BayesianActorCritic):
         return super().batch_steps(state, steps) / state.signal.share
 
     def improved(
-        self, state: LearnerState, net: Network, advantages: np.ndarray, rng: np.random.Generator
+        self,
+        state: LearnerState,
+        net: Network,
+        advantages: np.ndarray,
+        part: np.ndarray,
+        rng: np.random.Generator,
     ) -> LearnerState:
         measured, stepped = (
             rb.BayesianActorCritic.improved(
-                dataclasses.replace(self, shrink=shrink), state, net, advantages, rng
+                dataclasses.replace(self, shrink=shrink), state, net, advantages, part, rng
             )
             for shrink in (True, False)
         )
@@ -63,7 +73,7 @@ class SizedBySignal(rb.BayesianActorCritic):
 
 def ladder() -> dict[str, rb.BayesianActorCritic]:
     """Each rung adds one repair to the one before."""
-    bare: dict[str, Any] = {"reuse": 1, "equalize": False, "entropy_weight": 0, "search": False}
+    bare: dict[str, Any] = {"reuse": 1, "entropy_weight": 0, "search": False}
     with_critic = rb.BayesianActorCritic(**bare)
     return {
         "fresh batches": Unrepaired(is_natural=False, **bare),
@@ -71,8 +81,7 @@ def ladder() -> dict[str, rb.BayesianActorCritic]:
         "+ rewards to go": Unrepaired(credit="rewards to go", **bare),
         "+ critic": with_critic,
         "+ old batches": dataclasses.replace(with_critic, reuse=3),
-        "+ equal noise": dataclasses.replace(with_critic, reuse=3, equalize=True),
-        "+ entropy": rb.BayesianActorCritic(equalize=True, search=False),
+        "+ entropy": rb.BayesianActorCritic(search=False),
     }
 
 

@@ -15,8 +15,9 @@ import numpy as np
 from pydantic import Field
 
 from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, Share, settings
-from rlbayes.algorithms.search import Search
-from rlbayes.algorithms.standing import Standing
+from rlbayes.algorithms.comparing import mean_returns
+from rlbayes.algorithms.search import CONFIRMATIONS, Search
+from rlbayes.algorithms.standing import Score, Standing
 from rlbayes.checks import Real, episode_keys, fits_in_memory
 from rlbayes.estimators import critic, natural
 from rlbayes.policies import network
@@ -29,6 +30,9 @@ LARGEST_BATCH = 8000  # steps, unless the setting `batch` asks for more
 CRITIC_BATCHES = 6
 MOST_STEPS, MOST_NUMBERS = 24_000, 10_000_000  # in the memory, unless one batch alone has more
 LARGEST_RATIO = 2.0  # of an old action's probability now to its probability then
+MOST_UPDATES = 5  # from one batch. Its advantages are those of the policy that played it.
+NOISE_MEMORY = 0.1  # the share of the run over which noise is measured, so that rare rewards count
+SHORTEST_HORIZON, SHORT_EPISODE = 100, 200  # steps
 
 
 class Signal(NamedTuple):
@@ -58,7 +62,7 @@ class StepSizes(NamedTuple):
 # action that has been given up is never tried again. So a table is held closer to chance.
 TABLE = StepSizes(learning_rate=2, entropy_weight=0.04, shrink=True)
 CATEGORICAL = StepSizes(learning_rate=1.5, entropy_weight=0.001, shrink=False)
-GAUSSIAN = StepSizes(learning_rate=2, entropy_weight=0.005, shrink=False)
+GAUSSIAN = StepSizes(learning_rate=2, entropy_weight=0.01, shrink=False)
 
 
 class LearnerState(NamedTuple):
@@ -66,11 +70,11 @@ class LearnerState(NamedTuple):
     actor: np.ndarray  # the policy that plays and learns
     memory: Episodes  # the latest batches, oldest first
     batches: np.ndarray  # how many episodes each has
-    length: float  # of the latest episodes
     is_fixed_length: bool  # whether all episodes so far were equally long
     signal: Signal
     standing: Standing
     search: Search
+    noise: float = 0.0  # the variance of the advantages, over many batches
 
     def latest(self, batches: int) -> Episodes:
         """The last so many batches."""
@@ -79,7 +83,9 @@ class LearnerState(NamedTuple):
     def remembering(self, batch: Episodes) -> "LearnerState":
         """With `batch` added to the memory, and as many earlier ones as there is room for."""
         memory = Episodes.joined([self.memory, batch])
-        state = self._replace(memory=memory, batches=np.append(self.batches, len(batch.lengths)))
+        is_fixed = self.is_fixed_length and not np.ptp(memory.lengths)
+        batches = np.append(self.batches, len(batch.lengths))
+        state = self._replace(memory=memory, batches=batches, is_fixed_length=is_fixed)
         room, kept = min(MOST_STEPS, MOST_NUMBERS // batch.observations.shape[1]), CRITIC_BATCHES
         while kept > 1 and memory.lengths[-state.batches[-kept:].sum() :].sum() > room:
             kept -= 1
@@ -92,21 +98,24 @@ class BayesianActorCritic(Algorithm):
 
     Attributes:
         max_divergence: The mean KL divergence that one step aims not to exceed.
-        learning_rate: The most that a step may be, as a multiple of the natural gradient. By
-            default 2, or 1.5 for a network with discrete actions.
+        learning_rate: The most that a step may be, as a multiple of the natural gradient, for a
+            batch of `batch` steps. By default 2, or 1.5 for a network with discrete actions.
         entropy_weight: The worth of a nat of entropy, in standard deviations of the advantages.
-            By default 0.001 for discrete actions, 0.005 for continuous ones, and 0.04 for a table.
+            By default 0.001 for discrete actions, 0.01 for continuous ones, and 0.04 for a table.
         shrink: Scale the rate by the share of the natural gradient that is not noise. By default,
             only for a table.
-        equalize: Divide each advantage by its state's noise, so that rare upsets do not drown out
-            what the other states have to tell. By default, for a network on episodes that can end
-            early.
-        discount: γ. By default it follows the episodes' length, and is at least 0.99.
-        trace_decay: λ. Nearer 1, advantages lean less on the critic. By default it follows γ.
-        batch: The fewest steps in an iteration, which always has an even number of whole episodes.
+        equalize: Divide each advantage by its state's noise. That can speed learning up, but it
+            hides rare, large rewards.
+        discount: γ. Below 1, the task is taken to go on past a time limit. By default the aim is
+            an episode's return, and γ follows the episodes' length, from 0.99 up.
+        trace_decay: λ. Nearer 1, advantages lean less on the critic. By default it rises with γ and
+            with the size of the observation, from 0.5 to 0.92.
+        batch: The fewest steps behind an update. An iteration plays whole episodes, and makes
+            several updates if they are long.
         reuse: How many of the latest batches a step learns from.
         averaging: The weight of the newest iterate in the policy that is handed back.
-        search: Whether to try policies drawn from the prior while learning is stalled.
+        search: Whether to try policies drawn from the prior while learning is stalled, and once,
+            constant actions.
     """
 
     name: ClassVar[str] = "bac"
@@ -133,28 +142,34 @@ class BayesianActorCritic(Algorithm):
 
     def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> LearnerState:
         theta, memory = policy.parameters, (Episodes(), np.empty(0, np.int64))
-        unknown = math.inf  # so that the first batch has two episodes
-        return LearnerState(
-            theta, theta, *memory, unknown, True, Signal(), Standing.at(theta), Search()
-        )
+        return LearnerState(theta, theta, *memory, True, Signal(), Standing.at(theta), Search())
 
     def step(
         self, state: LearnerState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[LearnerState, Report]:
-        pairs = max(round(self.batch_steps(state, simulator.steps) / state.length / 2), 1)
-        played = simulator.run(policy, state.actor, episode_keys(rng, 2 * pairs), trace=True)
+        wanted, count = self.batch_steps(state, simulator.steps), 2
+        if len(state.batches):  # an even number suits two workers, unless one episode is plenty
+            lengths = state.memory.lengths  # the last few alone may be short by chance
+            fitting = wanted / max(lengths.mean(), lengths[-state.batches[-1] :].mean())
+            count = 2 * max(round(fitting / 2), 1) if fitting > 1 / 4 else 1
+        played = simulator.run(policy, state.actor, episode_keys(rng, count), trace=True)
         state = state.remembering(played.reshaped(-1).under(policy, state.actor))
-        is_fixed_length = state.is_fixed_length and not np.ptp(state.memory.lengths)
-        state = state._replace(length=float(played.lengths.mean()), is_fixed_length=is_fixed_length)
-        recent = state.memory.returns[-state.batches[-self.reuse :].sum() :]
-        if np.ptp(recent) > 1e-12 * abs(recent).max():  # equal returns say nothing of where to go
-            advantages = self.advantages(state, policy.network, simulator.steps, rng)
-            state = self.improved(state, policy.network, advantages, rng)
+        returns, steps, recent = played.returns[0], len(played.rewards), state.latest(self.reuse)
+        share = min(steps / (NOISE_MEMORY * simulator.steps), 1)
 
-        returns = played.returns[0]
-        standing = state.standing.after(returns, state.actor, self.averaging)
-        search = state.search.after(returns, standing, simulator.steps)
-        state = state._replace(parameters=standing.choice, standing=standing, search=search)
+        outcomes = recent.returns if len(recent.returns) > 1 else recent.rewards
+        if np.ptp(outcomes) > 1e-12 * abs(outcomes).max():  # equal ones say nothing of where to go
+            advantages = self.advantages(state, policy.network, simulator.steps, rng)
+            noise = state.noise + share * (advantages[-steps:].var() - state.noise)
+            state, advantages = state._replace(noise=noise), advantages[-len(recent.rewards) :]
+            updates = min(max(round(steps / wanted), 1), MOST_UPDATES)
+            for part in np.array_split(rng.permutation(len(advantages)), updates):
+                state = self.improved(state, policy.network, advantages[part], part, rng)
+
+        standing = state.standing.after(returns, state.actor, self.averaging, min(share, 0.1))
+        state = self.recovered(state._replace(standing=standing), simulator, policy, rng)
+        search = state.search.after(returns, state.standing, simulator.steps)
+        state = state._replace(parameters=state.standing.average, search=search)
         if self.search:
             state = self.searched(state, simulator, policy, rng)
         return state, {"mean_return": float(returns.mean())}
@@ -171,57 +186,60 @@ class BayesianActorCritic(Algorithm):
         self, state: LearnerState, net: Network, steps: int, rng: np.random.Generator
     ) -> np.ndarray:
         """The critic's advantage for each step in the memory."""
-        rewards, lengths = state.memory.rewards, state.memory.lengths
+        rewards = state.memory.rewards
         if state.is_fixed_length:
             rewards = rewards - rewards.mean()  # a constant is then worth the same to every policy
         discount, decay = self.look_ahead(state, net, steps)
-        values = critic.Critic(
-            critic.features(net, state.memory.observations, lengths, discount, rng)
-        )
-        advantages = values.advantages(rewards, lengths, discount, decay)
-        has_upsets = not state.is_fixed_length and net.encoding != network.TABULAR
-        equalize = has_upsets if self.equalize is None else self.equalize
-        return advantages / values.noise(advantages) if equalize else advantages
+        values = critic.Critic(net, state.memory, discount, rng, goes_on=(self.discount or 1) < 1)
+        advantages = values.advantages(rewards, decay)
+        return advantages / values.noise(advantages) if self.equalize else advantages
 
     def look_ahead(self, state: LearnerState, net: Network, steps: int) -> tuple[float, float]:
         """γ and λ, from how many steps a value and an advantage should each take in."""
         lengths = state.memory.lengths
         length = lengths @ lengths / lengths.sum()  # of the episode that a typical step is in
-        if state.is_fixed_length:
-            horizon, trace = (length / 20) ** 2, np.clip(length / 50, 2, 4)
-        else:  # a learner that looks far ahead too soon settles for mere survival
-            horizon = min(1.3 * length, steps / 1000 + (200 if net.is_gaussian else 0))
-            # Values jump where episodes end. A table can follow that, and a smooth critic cannot.
-            trace = 4 if net.encoding == network.TABULAR else 8
-        discount, decay = 1 - 1 / max(horizon, 100), 1 - 1 / np.clip(horizon / 30, trace, 12)
-        return self.discount or discount, decay if self.trace_decay is None else self.trace_decay
+        # In short episodes, looking far ahead mostly adds noise. Long ones may need their length.
+        horizon = SHORTEST_HORIZON * (length / SHORT_EPISODE) ** 2
+        if not state.is_fixed_length:  # one that looks far ahead too soon settles for survival
+            horizon = min(length, steps / 1000)
+        discount = self.discount or 1 - 1 / max(horizon, SHORTEST_HORIZON)
+        # The critic's errors grow with its horizon, and with the components that it must fit.
+        trace = np.clip(max(1 / (30 * (1 - discount) + 1e-9), 2 * len(net.levels)), 2, 12)
+        return discount, 1 - 1 / trace if self.trace_decay is None else self.trace_decay
 
     def improved(
-        self, state: LearnerState, net: Network, advantages: np.ndarray, rng: np.random.Generator
+        self,
+        state: LearnerState,
+        own: Network,
+        advantages: np.ndarray,
+        part: np.ndarray,
+        rng: np.random.Generator,
     ) -> LearnerState:
-        """The state after one step of the actor."""
-        theta, recent = state.actor, state.latest(self.reuse)
-        advantages = advantages[-len(recent.rewards) :]
-        advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
-        layers, log_p = network.layer_scores(net, theta, recent.observations, recent.choices)
-        ratios = np.exp(np.minimum(log_p - recent.log_probabilities, math.log(LARGEST_RATIO)))
-        regression = natural.ScoreRegression(layers, ratios)
+        """The state after one update of the actor, from this `part` of the recent steps."""
+        net, recent = natural.standardised(own, state.memory.observations), state.latest(self.reuse)
+        theta, rows = network.rescaled(own, net, state.actor), recent.observations[part]
+        layers, log_p = network.layer_scores(net, theta, rows, recent.choices[part])
+        ratios = np.exp(np.clip(log_p - recent.log_probabilities[part], -50, np.log(LARGEST_RATIO)))
+        advantages = advantages - np.average(advantages, weights=ratios)
+        advantages /= math.sqrt(max(np.mean(ratios * advantages**2), state.noise)) or 1
+        regression = natural.ScoreRegression(layers, ratios, by_output=net.is_gaussian)
         omega = regression.fit(advantages)
 
         sizes, size, signal = self.step_sizes(net), regression.divergence(omega), state.signal
-        rate = sizes.learning_rate
+        rate = sizes.learning_rate * math.sqrt(max(len(part) / (self.reuse * self.batch), 1))
         if sizes.shrink:  # with random signs the advantages say nothing, so their fit is ω's noise
             noise = regression.fit(advantages * rng.choice([-1, 1], len(advantages)))
             signal = signal.after(size, regression.divergence(noise))
             rate *= signal.share
         rate = min(rate, math.sqrt(self.max_divergence / (size + 1e-300)))
 
-        change = rate * omega
+        change = rate * omega + natural.desaturation(own, net, state.actor)
         change += min(rate * sizes.entropy_weight, 0.5) * natural.entropy_direction(net, theta)
-        rows = recent.observations[:: max(len(ratios) // 2000, 1)].copy()
         for _ in range(10):  # the rate came from a quadratic model, which may be wrong
-            if natural.divergence(net, theta, theta + change, rows) < 1.5 * self.max_divergence:
-                return state._replace(actor=theta + change, signal=signal)
+            divergence = natural.divergence(net, theta, theta + change, rows[:2000])
+            if divergence < 1.5 * self.max_divergence:
+                actor = network.rescaled(net, own, theta + change)
+                return state._replace(actor=actor, signal=signal)
             change *= 0.6
         return state._replace(signal=signal)
 
@@ -233,16 +251,42 @@ class BayesianActorCritic(Algorithm):
         }
         return (GAUSSIAN if net.is_gaussian else discrete)._replace(**given)
 
+    def recovered(
+        self, state: LearnerState, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> LearnerState:
+        """If the returns have fallen, go back to the best policy, but only if it wins today."""
+        standing, count = state.standing, max(int(state.batches[-1]), CONFIRMATIONS)
+        if not standing.has_fallen:
+            return state
+        earlier, latest = mean_returns(
+            simulator, policy, [standing.best, standing.average], count, rng
+        )
+        if earlier <= latest:  # it may be the task that has changed
+            return state._replace(standing=standing.restarted(standing.average, standing.score))
+        standing = standing.restarted(standing.best, Score(earlier, count))
+        return state._replace(actor=standing.best, standing=standing)
+
     def searched(
         self, state: LearnerState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> LearnerState:
         """The state after any search that is due. A better policy starts the learning afresh."""
-        to_beat = state.memory.returns, state.standing.best_score.mean
-        search, found = state.search.run(simulator, policy, *to_beat, rng)
+        search = state.search.with_constant(simulator, policy, state.standing, rng)
+        search, found = search.run(simulator, policy, state.memory.returns, state.standing, rng)
         if found is not None:
             fresh = self.start(simulator, policy.with_parameters(found), rng)
-            state = fresh._replace(length=state.length, is_fixed_length=state.is_fixed_length)
+            state = fresh._replace(is_fixed_length=state.is_fixed_length)
         return state._replace(search=search)
+
+    def doubt(self, state: LearnerState) -> str | None:
+        (level, _), search = state.standing.score, state.search
+        margin = 2 * state.standing.score.error(state.standing.variance)
+        if search.constant - level > margin + abs(search.constant - search.first) / 5:
+            return (
+                f"bac has settled for returns of about {level:.4g}, where a constant action earns "
+                f"{search.constant:.4g} or more. Give it more steps or another seed, or start from "
+                "a policy of your own."
+            )
+        return None
 
     def search_space(self) -> dict[str, tuple[float, float]]:
         return {"max_divergence": (0.003, 0.1), "entropy_weight": (1e-4, 0.1)}

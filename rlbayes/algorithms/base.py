@@ -79,6 +79,10 @@ class Algorithm(abc.ABC):
     ) -> tuple[Any, Report]:
         """The next state, and a row for the history that begins with `mean_return`."""
 
+    def doubt(self, state: Any) -> str | None:
+        """A warning for the user, if a run that ends in this state has gone badly."""
+        return None
+
     def search_space(self) -> dict[str, tuple[float, float]]:
         """The settings that `tune` varies by default, with their ranges."""
         return {}

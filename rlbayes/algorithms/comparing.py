@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlbayes.checks import episode_keys
 from rlbayes.policies.policy import Policy
@@ -45,3 +46,11 @@ def pairs(
         played = simulator.run(policy, points, episode_keys(rng, 1, len(turns)))
         returns = np.hstack([returns, played.returns.reshape(2, -1)])
         yield Pairs(*returns)
+
+
+def mean_returns(
+    simulator: Simulator, policy: Policy, points: ArrayLike, episodes: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Each point's, over the same few episodes."""
+    played = simulator.run(policy, np.asarray(points), episode_keys(rng, episodes))
+    return played.returns.mean(axis=1)

@@ -6,12 +6,15 @@ this way. For "bac" such a start is a trap on a task that a gradient can solve, 
 only while learning is stalled.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from rlbayes.algorithms.comparing import mean_returns
 from rlbayes.algorithms.standing import Standing
 from rlbayes.checks import episode_keys
+from rlbayes.policies import network
 from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.simulator import Simulator
 
@@ -20,6 +23,7 @@ WHILE_FLAT, WHILE_STALLED = 2.0, 0.25  # draws for each episode of learning
 MOST_DRAWS = 128  # while stalled, which is also how a solved task looks
 PATIENCE = 15  # iterations before a run can count as stalled
 CONFIRMATIONS = 4  # episodes
+CONSTANTS_AFTER = 100  # episodes, so that trying constant actions costs about a tenth
 
 
 class Finalists(NamedTuple):
@@ -45,8 +49,8 @@ def random_search(
     best = best[returns[best] > (returns.min() if to_beat is None else to_beat)]
     if not len(best):
         return None
-    again = simulator.run(policy, points[best], episode_keys(rng, CONFIRMATIONS)).returns
-    return Finalists(points[best], keys[best], again.mean(axis=1))
+    again = mean_returns(simulator, policy, points[best], CONFIRMATIONS, rng)
+    return Finalists(points[best], keys[best], again)
 
 
 class Search(NamedTuple):
@@ -59,10 +63,11 @@ class Search(NamedTuple):
     marked_at: int = 0
     draws: int = 0
     credit: float = 0.0  # draws that are due
+    constant: float = math.nan  # what the best constant action earns at least, once that is known
 
     def after(self, returns: np.ndarray, standing: Standing, steps: int) -> "Search":
         """Take in a batch's returns."""
-        first, is_flat, _, mark, marked_at, draws, credit = self
+        first, is_flat, _, mark, marked_at, draws, credit, constant = self
         level, error = standing.score.mean, standing.score.error(standing.variance)
         is_flat = is_flat and np.allclose(returns, level, rtol=1e-12, atol=0)
         if standing.updates <= 3:  # the first batch alone is too small to measure from
@@ -74,18 +79,28 @@ class Search(NamedTuple):
             credit += WHILE_FLAT * len(returns)
         elif is_stalled and draws < MOST_DRAWS:
             credit += WHILE_STALLED * len(returns)
-        return Search(first, is_flat, is_stalled, mark, marked_at, draws, credit)
+        return Search(first, is_flat, is_stalled, mark, marked_at, draws, credit, constant)
+
+    def with_constant(
+        self, simulator: Simulator, policy: Policy, standing: Standing, rng: np.random.Generator
+    ) -> "Search":
+        """With `constant` measured, if that is due."""
+        if standing.episodes < CONSTANTS_AFTER or self.is_flat or not math.isnan(self.constant):
+            return self
+        found = random_search(simulator, policy, network.constants(policy.network), rng, 1)
+        error = math.sqrt(standing.variance / CONFIRMATIONS)
+        return self._replace(constant=found.returns[0] - 2 * error if found else -math.inf)
 
     def run(
         self,
         simulator: Simulator,
         policy: Policy,
         recent: np.ndarray,
-        best_mean: float,
+        standing: Standing,
         rng: np.random.Generator,
     ) -> tuple["Search", np.ndarray | None]:
         """Spend the credit. Give back a draw that beats the `recent` returns, if there is one."""
-        net, count = policy.network, int(self.credit)
+        net, count, best_mean = policy.network, int(self.credit), standing.best_score.mean
         if count < 2:
             return self, None
         count = min(count, MOST_DRAWS)
@@ -96,5 +111,9 @@ class Search(NamedTuple):
         found = random_search(simulator, policy, draws, rng, 1, max(recent.max(), best_mean))
         if found is None or found.returns[0] <= best_mean + recent.std():
             return spent, None
+        if not self.is_flat:  # a few episodes of its own may have been lucky ones
+            both = [found.points[0], standing.average]
+            if np.diff(mean_returns(simulator, policy, both, CONFIRMATIONS, rng)) >= 0:
+                return spent, None
         spent = spent._replace(is_flat=False, is_stalled=False, marked_at=simulator.steps)
         return spent, found.points[0]

@@ -42,11 +42,15 @@ class Standing(NamedTuple):
     def at(cls, theta: np.ndarray) -> "Standing":
         return cls(theta, Score(0.0, 1.0), theta, Score(-math.inf, 1.0), 0.0, 0, 0)
 
-    def after(self, returns: np.ndarray, theta: np.ndarray, rate: float) -> "Standing":
+    def after(
+        self, returns: np.ndarray, theta: np.ndarray, rate: float, noise_rate: float
+    ) -> "Standing":
         """Take in a batch's returns, and the iterate that was learned from them."""
         episodes = self.episodes + len(returns)
         share = len(returns) / episodes
-        variance = self.variance + max(share, 0.1) * (float(returns.var(ddof=1)) - self.variance)
+        sample = np.append(returns, self.score.mean) if len(returns) == 1 and share < 1 else returns
+        noise = float(sample.var(ddof=min(len(sample) - 1, 1)))
+        variance = self.variance + max(share, noise_rate) * (noise - self.variance)
         score = self.score.after(returns, max(share, rate))
         best, best_score = self.best, self.best_score
         if score.lower_bound(variance) >= best_score.lower_bound(variance):
@@ -55,7 +59,11 @@ class Standing(NamedTuple):
         return Standing(average, score, best, best_score, variance, episodes, self.updates + 1)
 
     @property
-    def choice(self) -> np.ndarray:
-        """The average, unless the returns have fallen from their best by three standard errors."""
+    def has_fallen(self) -> bool:
+        """Whether the returns are below their best by three standard errors."""
         error = math.hypot(self.score.error(self.variance), self.best_score.error(self.variance))
-        return self.best if self.score.mean < self.best_score.mean - 3 * error else self.average
+        return self.score.mean < self.best_score.mean - 3 * error
+
+    def restarted(self, theta: np.ndarray, score: Score) -> "Standing":
+        """With `theta` as both the average and the best."""
+        return self._replace(average=theta, score=score, best=theta, best_score=score)

@@ -7,6 +7,7 @@ and a step along it changes the policy by an amount that can be set in advance.
 
 import numpy as np
 
+from rlbayes.estimators.critic import standard_deviations
 from rlbayes.policies import network
 from rlbayes.policies.network import Network
 
@@ -14,34 +15,42 @@ from rlbayes.policies.network import Network
 # weight that few steps bear on from following their noise.
 PRIOR_STEPS, PRIOR_SHARE = 10.0, 0.05
 ITERATIONS = 20  # of conjugate gradients
+LARGEST_WEIGHT = 8.0  # on a standardised input, as a root mean square over the hidden units
 
 
 class ScoreRegression:
     """Bayesian linear regression on the scores of some steps, each with a weight.
 
     The matrix of scores is never formed, so the memory does not grow with steps × parameters.
+    With `by_output`, the weights into each unit have a prior of their own. A Gaussian policy needs
+    that, because the scores of its means grow as 1/σ and the others do not.
     """
 
-    def __init__(self, layers: list[network.LayerScore], weights: np.ndarray) -> None:
+    def __init__(
+        self, layers: list[network.LayerScore], weights: np.ndarray, by_output: bool = False
+    ) -> None:
         self.roots = np.sqrt(weights).astype(np.float32)
         self.layers = [
             (inputs.astype(np.float32), slopes.astype(np.float32) * self.roots[:, None])
             for inputs, slopes in layers
         ]
         self.ends = np.cumsum([inputs.shape[1] * slopes.shape[1] for inputs, slopes in layers])
-        diagonals = [((inputs**2).T @ slopes**2).ravel() for inputs, slopes in self.layers]
-        self.precision = PRIOR_STEPS + PRIOR_SHARE * float(np.concatenate(diagonals).mean())
+        diagonals = [(inputs**2).T @ slopes**2 for inputs, slopes in self.layers]
+        usual = np.concatenate([np.tile(each.mean(axis=0), len(each)) for each in diagonals])
+        self.precision = PRIOR_STEPS + PRIOR_SHARE * (usual if by_output else usual.mean())
 
     def fit(self, advantages: np.ndarray) -> np.ndarray:
         """The posterior mean of ω, from advantages with a standard deviation of 1."""
         from scipy.sparse.linalg import LinearOperator, cg  # slow to import
 
-        def normal_matrix_times(omega: np.ndarray) -> np.ndarray:
-            return self._transposed_times(self._times(omega)) + self.precision * omega
+        sds = 1 / np.sqrt(self.precision, dtype=float)  # ω is solved for in units of its prior
+
+        def normal_matrix_times(x: np.ndarray) -> np.ndarray:
+            return sds * self._transposed_times(self._times(sds * x)) + x
 
         system = LinearOperator((self.ends[-1],) * 2, normal_matrix_times, dtype=float)
         gradient = self._transposed_times(advantages.astype(np.float32) * self.roots)
-        return np.asarray(cg(system, gradient, rtol=1e-2, maxiter=ITERATIONS)[0])
+        return np.asarray(sds * cg(system, sds * gradient, rtol=1e-2, maxiter=ITERATIONS)[0])
 
     def divergence(self, change: np.ndarray) -> float:
         """½ changeᵀ G change, which to second order is the mean KL divergence that it causes."""
@@ -59,15 +68,41 @@ class ScoreRegression:
         return np.concatenate(parts, dtype=float)
 
 
+def standardised(net: Network, rows: np.ndarray) -> Network:
+    """A dense network with the center and scale of `rows`, so that ω's prior has no units."""
+    if net.encoding != network.DENSE:
+        return net
+    return net._replace(center=rows.mean(axis=0), scale=standard_deviations(net, rows))
+
+
+def desaturation(own: Network, standard: Network, theta: np.ndarray) -> np.ndarray | float:
+    """A change, for the `standard` network, that turns down any input that has outgrown its scale.
+
+    Such an input saturates every hidden unit, and leaves no gradient. Near its `own` center, where
+    the policy was learned, the change does nothing.
+    """
+    if not own.hidden:
+        return 0.0
+    change = np.zeros_like(theta)
+    weights, rows = network.input_weights(own, theta)
+    moves, _ = network.input_weights(own, change)
+    sizes = np.sqrt((weights[rows] ** 2).mean(axis=1)) * standard.scale / own.scale
+    excess = (own.levels == 0) * (1 - LARGEST_WEIGHT / np.maximum(sizes, LARGEST_WEIGHT))
+    moves[rows] = -excess[:, None] * weights[rows]
+    return network.rescaled(own, standard, change)
+
+
 def entropy_direction(net: Network, theta: np.ndarray) -> np.ndarray:
     """The natural gradient of the entropy of π(·|s), which needs no estimate.
 
     With logits z, −log π is −z up to a constant, and z is linear in the output weights. So the
-    regression of −log π on the scores is exact, and gives minus those weights.
+    regression of −log π on the scores is exact, and gives minus those weights. For a
+    Gaussian it is ½ on each log σ. That is multiplied by −log σ, so that here too the pull grows
+    with certainty. It ends at σ = 1, where the actions cover their range.
     """
     direction = np.zeros_like(theta)
-    if net.is_gaussian:  # past σ = 1 the actions are clipped, so they grow no more varied
-        direction[net.spread_start :] = (theta[net.spread_start :] + network.LOG_SPREAD < 0) / 2
+    if net.is_gaussian:
+        direction[net.spread_start :] = -(theta[net.spread_start :] + network.LOG_SPREAD) / 2
     else:
         direction[net.output_start :] = -theta[net.output_start :]
     return direction

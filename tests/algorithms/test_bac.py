@@ -137,20 +137,21 @@ def test_a_step_keeps_to_its_divergence():
     assert (p * np.log(p / q)).sum(axis=1).mean() == pytest.approx(0.002, rel=0.5)
 
 
-def test_the_best_policy_stands_when_returns_fall_and_not_when_they_only_wobble():
+def test_a_fall_is_told_from_a_wobble():
     rng, standing = np.random.default_rng(0), Standing.at(np.zeros(1))
     for theta in range(1, 21):
-        standing = standing.after(rng.normal(100, 5, 8), np.array([theta]), 0.25)
-    assert standing.choice == standing.average
+        standing = standing.after(rng.normal(100, 5, 8), np.array([theta]), 0.25, 0.1)
+        assert not standing.has_fallen
     for theta in range(1000, 1005):
-        standing = standing.after(rng.normal(50, 5, 8), np.array([theta]), 0.25)
-    assert standing.choice < 21
+        standing = standing.after(rng.normal(50, 5, 8), np.array([theta]), 0.25, 0.1)
+    assert standing.has_fallen
+    assert standing.best < 21
 
 
 def test_a_lucky_first_batch_does_not_stay_the_best():
     rng = np.random.default_rng(0)
-    standing = Standing.at(np.zeros(1)).after(np.ones(2), np.ones(1), 0.25)
+    standing = Standing.at(np.zeros(1)).after(np.ones(2), np.ones(1), 0.25, 0.1)
     for _ in range(10):
-        standing = standing.after(rng.choice([-1.0, 1.0], 300), np.ones(1), 0.25)
-    assert standing.choice > 0.5
+        standing = standing.after(rng.choice([-1.0, 1.0], 300), np.ones(1), 0.25, 0.1)
+    assert not standing.has_fallen
     assert standing.best_score.mean < 0.2

@@ -52,7 +52,9 @@ def test_the_entropy_direction_and_the_divergence_against_the_fisher_matrix(kind
 
     def entropy(at):
         z = network.activations(net, at, rows)[3]
-        return (z[:, 2:] if net.is_gaussian else entr(network.softmax(net, z))).sum() / len(rows)
+        if net.is_gaussian:  # its slope is the entropy's, times −log σ
+            return -(z[:, 2:] ** 2).sum() / 2 / len(rows)
+        return entr(network.softmax(net, z)).sum() / len(rows)
 
     slopes = [(entropy(theta + h) - entropy(theta - h)) / 2e-6 for h in 1e-6 * np.eye(net.size)]
     np.testing.assert_allclose(G @ natural.entropy_direction(net, theta), slopes, atol=1e-6)
@@ -71,8 +73,7 @@ def test_the_critics_advantages_against_dynamic_programming(kind, decay):
         q.insert(0, (mdp.transitions * (mdp.rewards + 0.9 * q[0].mean(axis=1))).sum(axis=2))
     trace = rb.evaluate(policy, MDP, env_kwargs=kwargs, episodes=6000, trace=True)
     rng = np.random.default_rng(0)
-    features = critic.features(policy.network, trace.observations, trace.lengths, 0.9, rng)
-    found = critic.Critic(features).advantages(trace.rewards, trace.lengths, 0.9, decay)
+    found = critic.Critic(policy.network, trace, 0.9, rng).advantages(trace.rewards, decay)
     for state, action in np.ndindex(4, 2):
         met = (trace.observations[::4, 0] == state) & (trace.actions[::4] == action)
         exact = q[0][state, action] - q[0][state].mean()
