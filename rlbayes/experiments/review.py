@@ -12,6 +12,7 @@ from rlbayes.rollouts.simulator import OutOfSteps, Simulator
 from rlbayes.sampling.base import rough
 
 RETURNS = "mean_return", "best_return"
+AT_ONCE = 3  # steps
 
 
 def reserve(length: float, steps: float, share: float = 0.25) -> float:
@@ -58,7 +59,11 @@ def complaint(journal: Journal) -> str | None:
             "run.last_iterate. To refine a good policy, take smaller steps: lower the method's "
             "learning_rate, prior_scale or proposal_scale."
         )
-    if journal.start.is_trained or len(journal.rows) < 3:
+    if len(journal.rows) < 3:
+        return None
+    if doubt := _ends_at_once(journal) or journal.settings.doubt(journal.position.state):
+        return doubt
+    if journal.start.is_trained:
         return None
     columns = [journal.column(column) for column in RETURNS if column in journal.columns]
     if columns and np.ptp(columns) == 0:
@@ -69,20 +74,43 @@ def complaint(journal: Journal) -> str | None:
         )
     if "refreshed" in journal.columns:  # estimates from stored episodes rise by overfitting alone
         columns = [column[journal.column("refreshed")] for column in columns]
-    if columns and len(columns[0]) >= 10 and not any(map(_has_risen, columns)):
+    rises = (_has_risen(columns[0], column) for column in columns)
+    if columns and len(columns[0]) >= 10 and not any(rises):
         return (
-            f"The returns never rose clearly above where {name} began. Give it more steps, try "
-            'policy="mlp" or another method, or search for better settings with rb.tune.'
+            f"The returns never rose clearly above where {name} began, though their noise can hide "
+            'a rise. Check with rb.evaluate. Then give it more steps, try policy="mlp" or another '
+            "method, or search for better settings with rb.tune."
         )
     return None
 
 
-def _has_risen(returns: np.ndarray) -> bool:
-    """Whether the last quarter is clearly above the first 1, 2, 4, ... iterations."""
-    late = returns[-max(len(returns) // 4, 3) :]
-    noise = np.diff(returns).std() / math.sqrt(2)
-    early = [returns[: 2**k] for k in range(int(math.log2(len(returns))))]
+def _ends_at_once(journal: Journal) -> str | None:
+    """Where steps cost, it is a local optimum to fail as soon as possible."""
+    steps, episodes = (np.diff(journal.column(name)) for name in ("steps", "episodes"))
+    lengths = steps[episodes > 0] / episodes[episodes > 0]
+    if not len(lengths):
+        return None
+    late = np.median(lengths[-max(len(lengths) // 10, 1) :])
+    longest = max([lengths.max(), *(witness.length for witness in journal.witnesses)])
+    if late > AT_ONCE or longest < 5 * late or journal.column("mean_return")[-1] >= 0:
+        return None
+    return (
+        f"{journal.settings.name} ends its episodes at once, after {late:.2g} steps, where some "
+        f"have lasted {longest:.0f}. If that is a failure, it costs too little beside going on: "
+        "raise its penalty, pay for each step, or narrow make_policy's action_ranges."
+    )
+
+
+def _has_risen(first: np.ndarray, returns: np.ndarray) -> bool:
+    """Whether the second half of `returns` is clearly above the `first` 1, 2, 4, ... iterations.
+
+    The noise is that of the second half, which the rise itself does not inflate.
+    """
+    late = returns[len(returns) // 2 :]
+    noise, late_noise = (np.diff(x[len(x) // 2 :]).std() / math.sqrt(2) for x in (first, returns))
+    early = [first[: 2**k] for k in range(int(math.log2(len(first))))]
     return any(
-        late.mean() - part.mean() > 2.5 * noise * math.sqrt(1 / len(part) + 1 / len(late))
+        late.mean() - part.mean()
+        > 2.5 * math.sqrt(noise**2 / len(part) + late_noise**2 / len(late))
         for part in early
     )
