@@ -1,8 +1,7 @@
 """Bare "bac" in Gymnasium's own environments: `python -m benchmarks.bac [task ...]`.
 
-Its defaults were chosen on seeds from 1000 up, and the last three tasks played no part in that.
-A look at the first seeds of lost sales and Swimmer prompted two changes for episodes of fixed
-length, so those tasks are judged on later seeds.
+Its defaults were chosen on seeds from 1000 up. A look at the first seeds of lost sales and Swimmer
+also prompted changes, so those tasks are judged on later ones.
 """
 
 import json
