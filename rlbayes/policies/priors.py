@@ -45,6 +45,11 @@ def checked(priors: Any) -> dict[str, Any]:
                 f"The prior of {name} is discrete, and over a thousandth of it lies beyond its "
                 f"first {MOST_VALUES:,} values. Use a continuous one, and round it in the rule."
             ) from None
+        if np.isinf(ends).any():
+            raise ValueError(
+                f"The prior of {name} has a tail that passes the largest number a computer holds. "
+                "Use one that is less vague, such as scipy.stats.loguniform(1e-6, 1e6)."
+            )
         if ends.shape != (3, 1) or not np.isfinite(ends).all() or ends[0] == ends[2]:
             raise ValueError(
                 f"The prior of {name} must spread over the values of one number. Check its "

@@ -189,8 +189,9 @@ class Outsider(Rule):
         super().__init__(model, unused, observation_space, action_space)
         self.kind, self.is_compiled = "fixed", False
         self._normalizer = getattr(model, "get_vec_normalize_env", lambda: None)()
-        # Stable-Baselines3 sets this only under VecNormalize, and saves it with the model.
-        if self._normalizer is None and getattr(model, "_last_original_obs", None) is not None:
+        # An on-policy model of Stable-Baselines3 has this only from VecNormalize, and saves it.
+        has_trace = getattr(model, "_last_original_obs", None) is not None
+        if self._normalizer is None and has_trace and not hasattr(model, "replay_buffer"):
             raise ValueError(
                 "This model was trained inside VecNormalize, and has been parted from it. Load it "
                 "with env=VecNormalize.load(path, vector_env)."

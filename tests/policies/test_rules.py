@@ -227,6 +227,12 @@ def test_a_discrete_power_law_is_drawn_from_or_refused():
         rb.make_rule(Sign, lambda theta, seen: 0, {"a": stats.zipf(1.1)})
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_tail_that_overflows_is_named():
+    with pytest.raises(ValueError, match="less vague"):
+        rb.make_rule(Sign, lambda theta, seen: 0, {"a": stats.invgamma(0.001, scale=0.001)})
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_parameter_may_be_tiny_and_have_any_name():
     names = ["chain", "draw", "m/s", "draw_", "x[0] $"]
@@ -262,3 +268,10 @@ def test_a_model_is_played_through_its_normaliser_or_refused():
     parted.get_vec_normalize_env = lambda: None
     with pytest.raises(ValueError, match="VecNormalize"):
         rb.evaluate(parted, Sign)
+
+
+def test_an_off_policy_model_is_not_taken_for_one_that_lost_its_normaliser():
+    model = Model()
+    model.replay_buffer, model.get_vec_normalize_env = None, lambda: None
+    model.normalize_obs = None
+    assert rb.evaluate(model, Sign, deterministic=True).returns.mean() == 5
