@@ -1,7 +1,7 @@
 """Bare "bac" on other people's environments: `python -m benchmarks.outside [task ...]`.
 
 Each stands beside a rule that someone in its field would try first. The first three took part in
-choosing the defaults, on seeds from 1000 up. The last three were not run before those were fixed.
+choosing the defaults, on seeds from 1000 up. The last three played no part in that.
 """
 
 import json

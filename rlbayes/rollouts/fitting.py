@@ -11,7 +11,7 @@ from rlbayes.policies import network, scaling
 from rlbayes.policies.policy import KINDS, BasePolicy, Policy
 from rlbayes.policies.rule import Outsider, check_arguments
 from rlbayes.policies.spaces import Actions, Observations
-from rlbayes.rollouts.action_range import useful_range
+from rlbayes.rollouts.action_range import useful_ranges
 from rlbayes.rollouts.simulator import Simulator
 
 PILOT_EPISODES, PILOT_STEPS = 8, 4000  # whichever comes first
@@ -82,9 +82,9 @@ def fitted_policy(
     bounds[seen.levels > 0] = -1, 1
     missing, is_still = np.isnan(bounds[:, 0]), np.zeros(seen.size, bool)
     if taken.is_continuous:
-        for j in np.flatnonzero(np.isnan(ends[:, 0])).tolist():
-            is_wanted = ranges is None or missing.any()
-            ends[j] = useful_range(simulator, blank, j) if is_wanted else taken.ranges[j]
+        if ranges is None or missing.any():
+            ends = useful_ranges(simulator, blank, ends)
+        ends = np.where(np.isnan(ends), taken.ranges, ends)
         blank = Policy(blank.kind, seen.space, taken.space, hidden, action_ranges=ends)
     if missing.any():
         rows = _pilot_observations(simulator, blank)

@@ -63,6 +63,7 @@ class GymnasiumSimulator(Simulator):
         is_limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env))
         self._longest = math.inf if is_limited else checks.MAX_EPISODE_STEPS
         self._left_open: list[Any] = []  # after a cut, the environment and its next action
+        self._can_cut = True  # until it has refused to leave an episode early
         self._unwarned = set() if is_quiet else {"action_mask"}
 
     def play(self, batch: Batch, jobs: range) -> Iterator[Episodes]:
@@ -115,7 +116,7 @@ class GymnasiumSimulator(Simulator):
         tally: "Tally | None",
     ) -> tuple[Any, ...]:
         """The return, the length, the two ways of ending, the last observation and the metrics."""
-        step, longest = self.env.step, batch.cut or self._longest
+        step = self.env.step
         total, length, terminated, truncated = 0.0, 0, False, False
         sums = [0.0] * len(batch.metrics)
         try:
@@ -123,9 +124,11 @@ class GymnasiumSimulator(Simulator):
             # 31 bits suit every way of seeding that an environment may use inside.
             observation, info = self._reset(int(batch.keys.flat[job % batch.keys.size]) >> 33)
             self._mention_mask(info)
+            cut = batch.cut * self._can_cut
+            longest = cut or self._longest
             while not (terminated or truncated):
                 if length == longest:
-                    if batch.cut:
+                    if cut:
                         truncated, self._left_open[:] = True, [(self.env, actor.act(observation))]
                         break
                     raise UnusableEnvironmentError(ENDLESS)
@@ -157,7 +160,8 @@ class GymnasiumSimulator(Simulator):
         except Exception:
             if env is not self.env:
                 raise
-            for _ in range(checks.MAX_EPISODE_STEPS):  # it may refuse to leave an episode early
+            self._can_cut = False
+            for _ in range(checks.MAX_EPISODE_STEPS):
                 self.steps += 1
                 if any(env.step(action)[2:4]):
                     break

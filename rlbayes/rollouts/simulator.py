@@ -128,7 +128,7 @@ class Batch(NamedTuple):
     deterministic: bool = False
     trace: bool = False
     metrics: tuple[str, ...] = ()
-    cut: int = 0  # if not 0, each episode is truncated after so many steps
+    cut: int = 0  # if not 0, episodes are truncated after so many steps, where that is allowed
 
     @property
     def actors(self) -> Actors:

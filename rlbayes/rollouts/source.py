@@ -167,7 +167,8 @@ def rescaled_rewards(wrapper: gym.Env[Any, Any]) -> UnusableEnvironmentError:
     """The error for a wrapper whose rewards depend on earlier episodes."""
     return UnusableEnvironmentError(
         f"{type(wrapper).__name__} changes the rewards by what it has seen before, so a policy has "
-        "no one return. Leave the wrapper out, since rlbayes needs no scaled rewards."
+        "no one return. Leave the wrapper out, since rlbayes needs no scaled rewards. If it is "
+        "your own and part of the task, make the environment once and pass the object."
     )
 
 
