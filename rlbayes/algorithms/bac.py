@@ -170,7 +170,7 @@ class BayesianActorCritic(Algorithm):
         state = self.recovered(state._replace(standing=standing), simulator, policy, rng)
         search = state.search.after(returns, state.standing, simulator.steps)
         state = state._replace(parameters=state.standing.average, search=search)
-        if self.search:
+        if self.search and self.is_judged_by_returns(state):
             state = self.searched(state, simulator, policy, rng)
         return state, {"mean_return": float(returns.mean())}
 
@@ -256,7 +256,7 @@ class BayesianActorCritic(Algorithm):
     ) -> LearnerState:
         """If the returns have fallen, go back to the best policy, but only if it wins today."""
         standing, count = state.standing, max(int(state.batches[-1]), CONFIRMATIONS)
-        if not standing.has_fallen:
+        if not (standing.has_fallen and self.is_judged_by_returns(state)):
             return state
         earlier, latest = mean_returns(
             simulator, policy, [standing.best, standing.average], count, rng
@@ -277,10 +277,17 @@ class BayesianActorCritic(Algorithm):
             state = fresh._replace(is_fixed_length=state.is_fixed_length)
         return state._replace(search=search)
 
+    def is_judged_by_returns(self, state: LearnerState) -> bool:
+        """Not if they vary, and a time limit hides over a twentieth of a discounted future."""
+        discount, memory = self.discount or 1, state.memory
+        is_hidden = discount < 1 and (memory.truncated * discount**memory.lengths > 1 / 20).any()
+        return state.search.is_flat or not is_hidden
+
     def doubt(self, state: LearnerState) -> str | None:
         (level, _), search = state.standing.score, state.search
         margin = 2 * state.standing.score.error(state.standing.variance)
-        if search.constant - level > margin + abs(search.constant - search.first) / 5:
+        margin += abs(search.constant - search.first) / 5
+        if search.is_stalled and search.constant - level > margin:
             return (
                 f"bac has settled for returns of about {level:.4g}, where a constant action earns "
                 f"{search.constant:.4g} or more. Give it more steps or another seed, or start from "

@@ -79,6 +79,10 @@ class Algorithm(abc.ABC):
     ) -> tuple[Any, Report]:
         """The next state, and a row for the history that begins with `mean_return`."""
 
+    def is_judged_by_returns(self, state: Any) -> bool:
+        """Whether its episodes' returns show how near it is to its aim."""
+        return True
+
     def doubt(self, state: Any) -> str | None:
         """A warning for the user, if a run that ends in this state has gone badly."""
         return None

@@ -59,7 +59,7 @@ def complaint(journal: Journal) -> str | None:
             "run.last_iterate. To refine a good policy, take smaller steps: lower the method's "
             "learning_rate, prior_scale or proposal_scale."
         )
-    if len(journal.rows) < 3:
+    if len(journal.rows) < 3 or not journal.settings.is_judged_by_returns(journal.position.state):
         return None
     if doubt := _ends_at_once(journal) or journal.settings.doubt(journal.position.state):
         return doubt

@@ -75,6 +75,43 @@ def test_wide_bounds_are_narrowed_on_both_paths_and_saved(tmp_path):
     np.testing.assert_allclose(found, same, rtol=1e-4)
 
 
+class Market(gym.Env):
+    """It pays at its last step, for the mean of the actions."""
+
+    observation_space = spaces.Box(0, 1, (1,), np.float64)
+
+    def __init__(self, pay, low, high, length=1):
+        self.action_space = spaces.Box(np.float32(low), np.float32(high))
+        self.pay, self.length = pay, length
+
+    def reset(self, *, seed=None, options=None):
+        self.actions = []
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.actions.append(action.astype(float))
+        is_over = len(self.actions) == self.length
+        reward = self.pay(*np.mean(self.actions, axis=0)) if is_over else 0
+        return np.array([len(self.actions) / self.length]), reward, is_over, False, {}
+
+
+MARKETS = {  # the best return in each is 1
+    "bounds that are vast and true": Market(lambda x: 1 - (x / 1e7 - 14) ** 2, [1e8], [2e8]),
+    "a small bid changes nothing": Market(lambda x: (x > 300) * (2 - x / 300), [0], [1e7]),
+    "pay only at the end": Market(lambda x: 1 - (x / 50 - 1) ** 2, [0], [np.inf], 40),
+    "price times quantity": Market(
+        lambda price, made: (price * min(made, max(100 - price, 0)) - 2 * made) / 2401,
+        [0, 0],
+        [np.inf, np.inf],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MARKETS)
+def test_a_scale_that_small_noise_does_not_show(name):
+    assert score(rb.train("bac", MARKETS[name], steps=20_000).policy, MARKETS[name], 1) > 0.9
+
+
 def test_normalised_bounds_are_kept():
     assert rb.make_policy("Pendulum-v1").actions.ranges.tolist() == [[-2, 2]]
 
@@ -148,6 +185,25 @@ def test_a_time_limit_is_an_end_only_without_a_discount(discount, invests):
     assert run.policy.predict(0, deterministic=True)[0] == invests
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_returns_that_a_time_limit_cuts_short_choose_no_policy_and_draw_no_warning(seed):
+    """Investing costs 4, and is worth 7.6 in the long run, but less within an episode."""
+
+    class Savings(Sign):
+        def reset(self, **kwargs):
+            self.t = self.owned = 0
+            return np.zeros(1), {}
+
+        def step(self, action):
+            reward, self.t = self.owned - 4 * action, self.t + 1
+            self.owned = 0.9 * self.owned + action
+            return np.array([self.owned]), reward, False, self.t == 5, {}
+
+    with warnings.catch_warnings(action="error", category=rb.TrainingWarning):
+        run = rb.train(rb.BayesianActorCritic(discount=0.97), Savings(), steps=20_000, seed=seed)
+    assert run.policy.predict([0.0], deterministic=True)[0] == 1
+
+
 def test_lambda_follows_gamma():
     run = rb.train(rb.BayesianActorCritic(search=False), Sign, iterations=1)
     situation = run.journal.position.state, run.policy.network, run.steps
@@ -217,7 +273,7 @@ def test_it_goes_back_to_an_earlier_policy_that_wins_today():
 def test_settling_for_less_than_a_constant_action_is_said():
     slow = rb.BayesianActorCritic(learning_rate=1e-6)
     with pytest.warns(rb.TrainingWarning, match="a constant action earns"):
-        rb.train(slow, MDP, env_kwargs={"rewards": [[0, 0, 1]], "horizon": 10}, iterations=8)
+        rb.train(slow, MDP, env_kwargs={"rewards": [[0, 0, 1]] * 200, "horizon": 20}, iterations=30)
 
 
 @pytest.mark.parametrize("name", ["bac", "reinforce"])
