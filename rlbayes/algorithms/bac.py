@@ -109,7 +109,7 @@ class BayesianActorCritic(Algorithm):
         discount: γ. Below 1, the task is taken to go on past a time limit. By default the aim is
             an episode's return, and γ follows the episodes' length, from 0.99 up.
         trace_decay: λ. Nearer 1, advantages lean less on the critic. By default it rises with γ and
-            with the size of the observation, from 0.5 to 0.92.
+            with the size of the observation, from 0.5 to 0.92. It is higher if episodes end early.
         batch: The fewest steps behind an update. An iteration plays whole episodes, and makes
             several updates if they are long.
         reuse: How many of the latest batches a step learns from.
@@ -204,7 +204,10 @@ class BayesianActorCritic(Algorithm):
             horizon = min(length, steps / 1000)
         discount = self.discount or 1 - 1 / max(horizon, SHORTEST_HORIZON)
         # The critic's errors grow with its horizon, and with the components that it must fit.
-        trace = np.clip(max(1 / (30 * (1 - discount) + 1e-9), 2 * len(net.levels)), 2, 12)
+        trace = max(1 / (30 * (1 - discount) + 1e-9), len(net.levels))
+        # Values jump where episodes end. A table can follow that, and a smooth critic cannot.
+        is_smooth = state.is_fixed_length or net.encoding == network.TABULAR
+        trace = np.clip(trace, 2 if is_smooth else 8, 12)
         return discount, 1 - 1 / trace if self.trace_decay is None else self.trace_decay
 
     def improved(

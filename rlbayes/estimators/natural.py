@@ -14,6 +14,7 @@ from rlbayes.policies.network import Network
 # The prior on ω is worth this many steps with a unit score, and this share of the data. It keeps a
 # weight that few steps bear on from following their noise.
 PRIOR_STEPS, PRIOR_SHARE = 10.0, 0.05
+WIDEST = 8.0  # an input's scale, in standard deviations of the latest observations
 ITERATIONS = 20  # of conjugate gradients
 LARGEST_WEIGHT = 8.0  # on a standardised input, as a root mean square over the hidden units
 
@@ -69,10 +70,11 @@ class ScoreRegression:
 
 
 def standardised(net: Network, rows: np.ndarray) -> Network:
-    """A dense network with the center and scale of `rows`, so that ω's prior has no units."""
+    """A dense network whose center and scale suit `rows`, so that ω's prior has no units."""
     if net.encoding != network.DENSE:
         return net
-    return net._replace(center=rows.mean(axis=0), scale=standard_deviations(net, rows))
+    sds = standard_deviations(net, rows)
+    return net._replace(center=rows.mean(axis=0), scale=net.scale.clip(sds, WIDEST * sds))
 
 
 def desaturation(own: Network, standard: Network, theta: np.ndarray) -> np.ndarray | float:

@@ -95,8 +95,8 @@ def _ends_at_once(journal: Journal) -> str | None:
     if late > AT_ONCE or longest < 5 * late or journal.column("mean_return")[-1] >= 0:
         return None
     return (
-        f"{journal.settings.name} ends its episodes at once, after {late:.2g} steps, where some "
-        f"have lasted {longest:.0f}. If that is a failure, it costs too little beside going on: "
+        f"{journal.settings.name} ends its episodes at once, at step {late:.2g}, where some have "
+        f"lasted {longest:.0f}. If that is a failure, it costs too little beside going on: "
         "raise its penalty, pay for each step, or narrow make_policy's action_ranges."
     )
 
