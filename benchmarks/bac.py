@@ -1,7 +1,6 @@
 """Bare "bac" in Gymnasium's own environments: `python -m benchmarks.bac [task ...]`.
 
-Its defaults were chosen on seeds from 1000 up. A look at the first seeds of lost sales and Swimmer
-also prompted changes, so those tasks are judged on later ones.
+Its defaults were chosen on seeds from 1000 up, and after a look at seeds below 20.
 """
 
 import json
@@ -18,12 +17,14 @@ from benchmarks import tasks
 from benchmarks.record import package_version, record
 from booktools.studies.protocols import BENCHMARKS
 
+FIRST_SEED = 100
+
 
 class Trial(NamedTuple):
     steps: int
     target: float | None
     episodes: int = 100  # to judge a policy
-    seeds: range = range(10)
+    seeds: int = 10  # from FIRST_SEED on
     multiples: tuple[int, ...] = (1, 3)  # of the steps, at which it is judged
 
 
@@ -32,16 +33,16 @@ TRIALS = {
     "Acrobot-v1": Trial(30_000, -100),
     "Pendulum-v1": Trial(25_000, -200),
     "MountainCar-v0": Trial(150_000, -110),
-    "Lost sales": Trial(50_000, -312, 2000, range(10, 20)),
+    "Lost sales": Trial(50_000, -312, 2000),
     "LunarLander-v3": Trial(150_000, 200, 50),
-    "Swimmer-v5": Trial(300_000, 300, 10, range(10, 15), (1,)),
-    "Hopper-v5": Trial(500_000, 2400, 20, range(5), (1,)),
-    "Blackjack-v1": Trial(200_000, None, 50_000, range(3), (1,)),
-    "FrozenLake-v1": Trial(100_000, None, 2000, range(3), (1,)),
-    "Taxi-v4": Trial(300_000, None, 2000, range(3), (1,)),
-    "InvertedPendulum-v5": Trial(30_000, 950, 10, range(3), (1,)),
-    "InvertedDoublePendulum-v5": Trial(100_000, 9100, 10, range(3), (1,)),
-    "LunarLanderContinuous-v3": Trial(150_000, 200, 50, range(3), (1,)),
+    "Swimmer-v5": Trial(300_000, 300, 10, 5, (1,)),
+    "Hopper-v5": Trial(500_000, 2400, 20, 5, (1,)),
+    "Blackjack-v1": Trial(200_000, None, 50_000, 3, (1,)),
+    "FrozenLake-v1": Trial(100_000, None, 2000, 3, (1,)),
+    "Taxi-v4": Trial(300_000, None, 2000, 3, (1,)),
+    "InvertedPendulum-v5": Trial(30_000, 950, 10, 3, (1,)),
+    "InvertedDoublePendulum-v5": Trial(100_000, 9100, 10, 3, (1,)),
+    "LunarLanderContinuous-v3": Trial(150_000, 200, 50, 3, (1,)),
 }
 
 
@@ -63,7 +64,8 @@ def returns(name: str, seed: int) -> list[float]:
 def measure(name: str) -> dict[str, Any]:
     """A task's record."""
     trial = TRIALS[name]
-    found = Parallel(n_jobs=-1, batch_size=1)(delayed(returns)(name, seed) for seed in trial.seeds)
+    seeds = range(FIRST_SEED, FIRST_SEED + trial.seeds)
+    found = Parallel(n_jobs=-1, batch_size=1)(delayed(returns)(name, seed) for seed in seeds)
     result = {"steps": trial.steps, "target": trial.target, "returns": found}
     if trial.target is None:
         is_blackjack = name.startswith("Blackjack")
