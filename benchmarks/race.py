@@ -2,6 +2,7 @@
 
 Each finished run's curve is appended to the stored `race.csv`, with its processor and the version
 of its code. A run that stands there is not repeated. Delete a method's rows to run it again.
+Times are in the seconds of the machine that began the table.
 """
 
 import csv
@@ -19,10 +20,20 @@ TABLE = BENCHMARKS / "race.csv"
 COLUMNS = ["method", "task", "seed", *Check._fields, "processor", "version"]
 
 
-def run(method: str, task: str, seed: int) -> list[tuple[Any, ...]]:
+def pace(rows: list[dict[str, str]]) -> float:
+    """How many times as fast this machine is, by a run of PPO that stands in the table."""
+    reference = "ppo", "CartPole-v1", "0"
+    then = [row for row in rows if (row["method"], row["task"], row["seed"]) == reference]
+    return float(then[-1]["cpu_seconds"]) / run(*reference[:2], 0, 1)[-1][4] if then else 1.0
+
+
+def run(method: str, task: str, seed: int, pace: float) -> list[tuple[Any, ...]]:
     entrants = import_module("benchmarks.peers" if method == "ppo" else "benchmarks.entrants")
     origin = processor(), entrants.version(method)
-    return [(method, task, seed, *check, *origin) for check in entrants.run(method, task, seed)]
+    return [
+        (method, task, seed, steps, round(pace * seconds, 4), test_return, *origin)
+        for steps, seconds, test_return in entrants.run(method, task, seed)
+    ]
 
 
 def main(names: list[str]) -> None:
@@ -31,12 +42,12 @@ def main(names: list[str]) -> None:
     methods, tasks = ([x for x in known if x in names] or known for known in (METHODS, TASKS))
     if not TABLE.exists():
         TABLE.write_text(",".join(COLUMNS) + "\n")
-    record("race", {"table": TABLE.name})
-    rows = csv.DictReader(TABLE.read_text().splitlines())
+    rows = list(csv.DictReader(TABLE.read_text().splitlines()))
+    record("race", {"table": TABLE.name, "pace": (factor := pace(rows))})
     done = {(row["method"], row["task"], int(row["seed"])) for row in rows}
     entries = [(m, task) for task in tasks for m in methods if m in TASKS[task].methods]
     jobs = [(*entry, seed) for entry in entries for seed in SEEDS if (*entry, seed) not in done]
-    pending = (delayed(run)(*job) for job in jobs)
+    pending = (delayed(run)(*job, factor) for job in jobs)
     for curve in Parallel(n_jobs=-1, batch_size=1, return_as="generator_unordered")(pending):
         print(curve[-1], flush=True)
         with TABLE.open("a") as file:
