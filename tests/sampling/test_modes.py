@@ -39,7 +39,7 @@ def exact_chance(length, temperature, prior_scale):
 @pytest.mark.filterwarnings("ignore:After 100 moves")  # it mixes slowly, and says so
 @pytest.mark.parametrize(("method", "tolerance"), [("smc", 0.01), ("surrogate", 0.02)])
 def test_a_sparse_reward_is_found(method, tolerance):
-    options = {"temperature": 0.04, "prior_scale": 3, "draws": 125, "method": method}
+    options = {"temperature": 0.04, "prior_scale": 3, "draws": 250, "method": method}
     posterior = rb.sample_posterior(MDP, env_kwargs=lock(14), **options)
     found = posterior.policy.probabilities(np.arange(14))[:, 1].mean()
     assert found == pytest.approx(exact_chance(14, 0.04, 3), abs=tolerance)
@@ -119,7 +119,9 @@ def test_the_default_finds_hidden_modes_through_python():
 def test_a_mode_that_the_surrogate_cannot_weigh_is_not_passed_over_in_silence():
     trained = rb.make_policy(MDP, env_kwargs=lock(24)).with_parameters(np.tile([0, 30], 25))
     options = {"temperature": 0.025, "prior_scale": 5, "draws": 100, "chains": 2, "steps": 10**6}
-    found = rb.sample_posterior(MDP, env_kwargs=lock(24), policy=trained, **options)
+    found = rb.sample_posterior(
+        MDP, env_kwargs=lock(24), policy=trained, method="surrogate", **options
+    )
     assert len(found.journal.position.state.modes) == 1
     assert any("cannot weigh it" in warning for warning in found.warnings)
 
