@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlbayes.algorithms.comparing import mean_returns
-from rlbayes.algorithms.standing import Standing
+from rlbayes.algorithms.standing import Score, Standing
 from rlbayes.checks import episode_keys
 from rlbayes.policies import network
 from rlbayes.policies.policy import Policy
@@ -88,8 +88,8 @@ class Search(NamedTuple):
         if standing.episodes < CONSTANTS_AFTER or self.is_flat or not math.isnan(self.constant):
             return self
         found = random_search(simulator, policy, network.constants(policy.network), rng, 1)
-        error = math.sqrt(standing.variance / CONFIRMATIONS)
-        return self._replace(constant=found.returns[0] - 2 * error if found else -math.inf)
+        score = Score(found.returns[0] if found else -math.inf, CONFIRMATIONS)
+        return self._replace(constant=score.lower_bound(standing.variance))
 
     def run(
         self,

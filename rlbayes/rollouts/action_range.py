@@ -130,7 +130,7 @@ def useful_ranges(simulator: Simulator, policy: Policy, given: np.ndarray) -> np
     that shows no scale is tried again with noise on the others.
     """
     taken, ranges = policy.actions, given.copy()
-    for is_noisy in (False, True)[: len(ranges)]:
+    for is_noisy in (False, True) if len(ranges) > 1 else (False,):
         for j in np.flatnonzero(np.isnan(ranges[:, 0])).tolist():
             background = is_noisy * np.nan_to_num(np.ptp(ranges, axis=1) / 4, nan=1.0)
             size = _useful_size(simulator, policy, j, background)

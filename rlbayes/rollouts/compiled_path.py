@@ -1,6 +1,5 @@
 """The simulator for environments whose dynamics are compiled."""
 
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -74,7 +73,9 @@ class CompiledSimulator(Simulator):
 
     def _dynamics(self, batch: Batch, summed_row: int = -1) -> _engine.Dynamics:
         env, limit = self.env, self._time_limit
-        horizon = min(limit or checks.MAX_EPISODE_STEPS, batch.cut or sys.maxsize)
+        horizon = limit or checks.MAX_EPISODE_STEPS
+        if batch.cut:
+            horizon = min(horizon, batch.cut)
         limits, is_limited = batch.policy.actions.limits.astype(np.float32), limit or batch.cut
         return _engine.Dynamics(
             env.rows, env.constants, limits, horizon, bool(is_limited), summed_row
