@@ -9,7 +9,7 @@ import numpy as np
 import rlbayes as rb
 from benchmarks.judge import Actor, Judge
 from benchmarks.record import package_version
-from booktools.studies.race import TASKS, Check
+from booktools.studies.race import MODEL_STEPS, TASKS, Check
 
 COMPILED_STEPS = 10_000_000  # about a second's work on the compiled path
 CMA_EPISODES = 8
@@ -58,6 +58,8 @@ def run(method: str, task: str, seed: int) -> list[Check]:
     """Train one entrant, and return the judge's curve."""
     if method == "bac":  # through a function, so that it steps Gymnasium's own code, as PPO does
         return _ours(method, task, lambda: gym.make(task), seed, TASKS[task].steps)
+    if method == "model-based":
+        return _ours(method, task, lambda: gym.make(task), seed, MODEL_STEPS)
     if method == "cma":
         return _cma(task, seed, COMPILED_STEPS)
     return _ours(method, task, task, seed, COMPILED_STEPS)

@@ -8,7 +8,8 @@ import numpy as np
 
 from booktools.studies.race import TASKS, Check
 
-FIRST_CHECK, GROWTH, FINAL_EPISODES = 2000, 1.25, 100
+GROWTH, FINAL_EPISODES = 1.25, 100
+FIRST_CHECK = 2000 / GROWTH**13  # 110 steps, on the grid that passes through 2,000
 
 Actor = Callable[[np.ndarray], np.ndarray]
 

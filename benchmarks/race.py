@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 from benchmarks.record import processor, record
 from booktools.studies.protocols import BENCHMARKS
-from booktools.studies.race import METHODS, SEEDS, TASKS, Check
+from booktools.studies.race import METHODS, PEERS, SEEDS, TASKS, Check
 
 TABLE = BENCHMARKS / "race.csv"
 COLUMNS = ["method", "task", "seed", *Check._fields, "processor", "version"]
@@ -28,7 +28,7 @@ def pace(rows: list[dict[str, str]]) -> float:
 
 
 def run(method: str, task: str, seed: int, pace: float) -> list[tuple[Any, ...]]:
-    entrants = import_module("benchmarks.peers" if method == "ppo" else "benchmarks.entrants")
+    entrants = import_module("benchmarks.peers" if method in PEERS else "benchmarks.entrants")
     origin = processor(), entrants.version(method)
     return [
         (method, task, seed, steps, round(pace * seconds, 4), test_return, *origin)

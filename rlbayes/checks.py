@@ -114,6 +114,7 @@ class Stream(enum.IntEnum):
     PROBE = 7
     REVIEW = 9
     DRAWS = 10
+    MODEL = 11
 
 
 def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:

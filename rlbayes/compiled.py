@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numba
@@ -89,18 +89,17 @@ class CompiledEnv(gym.Env[Any, Any]):
             raise TypeError(f"This environment draws nothing. Leave out {render_mode=}.")
         if not all(map(numba.extending.is_jitted, (reset, step))):
             raise TypeError("Decorate reset and step with @rlbayes.compiled.kernel.")
-        seen, shape = observation_space, observation_space.shape or ()
-        is_vector = isinstance(seen, gym.spaces.Box) and len(shape) == 1 and seen.dtype == "float32"
-        if not (is_vector or (isinstance(seen, gym.spaces.Discrete) and seen.start == 0)):
+        if not is_plain(observation_space):
             raise ValueError(
                 "A compiled environment observes a one-dimensional float32 Box, or a Discrete that "
-                f"starts at 0, not {seen}. Write an ordinary gymnasium.Env for other spaces."
+                f"starts at 0, not {observation_space}. Write an ordinary gymnasium.Env for other "
+                "spaces."
             )
         self.observation_space, self.action_space = observation_space, action_space
         self.kernels = compile_kernel(reset), compile_kernel(step)
         self.constants = np.array(constants, np.float32).ravel()
         self.hidden_rows = checks.whole("hidden_rows", hidden_rows, 0)
-        self.rows = int(np.prod(shape)) + self.hidden_rows
+        self.rows = int(np.prod(observation_space.shape or ())) + self.hidden_rows
         self.info_rows = {
             name: checks.whole(f"The row of info[{name!r}]", row, 0, self.rows - 1)
             for name, row in dict(info or {}).items()
@@ -139,7 +138,7 @@ class CompiledEnv(gym.Env[Any, Any]):
         info = {name: float(block.state[row, 0]) for name, row in self.info_rows.items()}
         return observation, float(block.reward[0]), bool(block.terminated[0]), False, info
 
-    def keyed(self, key: Any) -> "CompiledEnv":
+    def keyed(self, key: Any) -> Self:
         """A copy for one episode, with the random numbers that `key` gives on the compiled path."""
         env = copy.copy(self)
         env._block = plain_block(1, self.rows, len(self._block.action), self.constants)
@@ -153,11 +152,46 @@ class CompiledEnv(gym.Env[Any, Any]):
             self._block.key[0] = self.np_random.bit_generator.random_raw() >> 32
         self._block.terminated[0], self._block.reward[0] = False, 0
         checked_call(function, self._block, self.hidden_rows)
+        return self._observation()
+
+    def _observation(self) -> Any:
         shape = self.observation_space.shape
         return self.state[: shape[0]].copy() if shape else int(self.state[0])
 
     def render(self) -> None:
         """Nothing, as Gymnasium asks when `render_mode` is None."""
+
+
+class StandAloneEnv(CompiledEnv):
+    """A compiled environment that needs no id, because it has its own time limit and is copied."""
+
+    horizon: int
+    is_compiled = True  # whether its kernels do all that `step` does
+    _age = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._age = 0
+        return super().reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, _, info = super().step(action)
+        self._age += 1
+        return observation, reward, terminated, self._age >= self.horizon, info
+
+    def fresh(self) -> Self:
+        """A copy for rlbayes to play."""
+        env = self.keyed(0)
+        env._step_keys = env._np_random = None
+        return env
+
+
+def is_plain(space: gym.Space[Any]) -> bool:
+    """Whether the first rows of the state are an observation of this space, just as they stand."""
+    if isinstance(space, gym.spaces.Box):
+        return len(space.shape) == 1 and space.dtype == "float32"
+    return isinstance(space, gym.spaces.Discrete) and bool(space.start == 0)
 
 
 def box(low: ArrayLike, high: ArrayLike) -> gym.spaces.Box:

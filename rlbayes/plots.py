@@ -9,6 +9,7 @@ from rlbayes import checks, stats
 from rlbayes.experiments.plans import Progress
 from rlbayes.experiments.posterior import Bands, Posterior
 from rlbayes.experiments.run import Run
+from rlbayes.models.model import Model
 from rlbayes.policies.spaces import Actions
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours and some of Paul Tol's, which readers with colour blindness tell apart.
 COLOURS = {
     "bac": "#999933",
+    "model-based": "#AA4499",
     "mh": "#0072B2",
     "off-policy-mh": "#56B4E9",
     "smc": "#009E73",
@@ -174,6 +176,31 @@ def plot_posterior(
         ax.legend(ncols=min(len(labels), 4), fontsize="small", loc="upper center", borderaxespad=0)
     ax.set(xlabel=names[0], ylabel=f"{names[1]} (mean, {level:.0%} band)")
     return ax
+
+
+def plot_forecast(model: Model, log: Any, ax: "Axes | None" = None) -> np.ndarray:
+    """`model.forecast(log)` beside the log's readings. Returns the axes of each observation."""
+    _require(model, Model, "a model, and then a log")
+    (rows, order, _), names = model.read(log), model.columns.observations
+    bands = model.forecast(log).to_numpy()[order].reshape(len(order), len(names), 3)
+    # No line joins the end of one episode to the start of the next.
+    breaks = np.flatnonzero(~rows.is_linked) + 1
+    x = np.insert(np.arange(float(len(order))), breaks, np.nan)
+    bands, readings = (np.insert(y, breaks, np.nan, axis=0) for y in (bands, rows.observations))
+    place: Any = _axes(ax)
+    if ax is None:
+        place.figure.set_size_inches(7, 1 + 1.6 * len(names))
+    grid = place.get_subplotspec().subgridspec(len(names), 1).subplots(sharex=True, squeeze=False)
+    place.remove()
+    for j, panel in enumerate(grid[:, 0]):
+        (mean, low, high), colour = bands[:, j].T, COLOURS["model-based"]
+        panel.plot(x, readings[:, j], color="0.15", linewidth=1, label="logged")
+        panel.plot(x, mean, color=colour, label="forecast")
+        panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0, label="95% band")
+        panel.set_ylabel(_text(names[j]).strip())
+    grid[0, 0].legend(ncols=3, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1))
+    grid[-1, 0].set_xlabel("row of the log, in order of episode and time")
+    return grid[:, 0]
 
 
 def _draw_pairs(ax: "Axes | None", draws: "pd.DataFrame", level: float) -> np.ndarray:

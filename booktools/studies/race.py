@@ -2,23 +2,26 @@
 
 from typing import NamedTuple
 
-METHODS = ("ppo", "bac", "smc", "cma")
+PEERS = ("ppo", "dqn", "sac")
+METHODS = (*PEERS, "model-based", "bac", "smc", "cma")
+DISCRETE, CONTINUOUS = (tuple(x for x in METHODS if x != unfit) for unfit in ("sac", "dqn"))
+MODEL_STEPS = 5000  # the budget of "model-based"
 SEEDS = range(5)
 
 
 class Task(NamedTuple):
     threshold: float  # Gymnasium's own "solved" return. It gives none for Pendulum.
-    steps: int  # every entrant's budget, unless it runs on the compiled path
+    steps: int  # the budget of PPO and of bac
     episodes: int  # in each check
-    methods: tuple[str, ...] = METHODS
+    methods: tuple[str, ...] = DISCRETE
 
 
 TASKS = {
     "CartPole-v1": Task(475, 100_000, 50),
     "Acrobot-v1": Task(-100, 300_000, 50),
-    "Pendulum-v1": Task(-200, 100_000, 50),
+    "Pendulum-v1": Task(-200, 100_000, 50, CONTINUOUS),
     "MountainCar-v0": Task(-110, 1_000_000, 50),
-    "LunarLander-v3": Task(200, 1_000_000, 25, ("ppo", "bac")),  # it has no compiled twin
+    "LunarLander-v3": Task(200, 1_000_000, 25, DISCRETE[:-2]),  # it has no compiled twin
 }
 
 

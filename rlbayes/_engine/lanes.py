@@ -61,6 +61,20 @@ def spread(_context: Any, number: Any) -> Any:
     return _LANES(types.float32), emit
 
 
+@intrinsic
+def _root(_context: Any, value: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.sqrt.v{WIDTH}f32"
+        return builder.call(builder.module.declare_intrinsic(name, fnty=kind), arguments)
+
+    return _LANES(value), emit
+
+
+@intrinsic
+def _lane(_context: Any, value: Any, at: Any) -> Any:
+    return types.float32(value, at), lambda _c, builder, _s, pair: builder.extract_element(*pair)
+
+
 def _define(function: Any, emit: Any) -> None:
     type_callable(function)(lambda _: lambda a, b: _LANES if a == b == _LANES else None)
     lower_builtin(function, Lanes, Lanes)(lambda _c, builder, _s, pair: emit(builder, *pair))
@@ -108,3 +122,16 @@ def tanh_pair(x: Any, y: Any) -> Any:
     (u, p, q), (v, r, s) = _tanh_parts(x), _tanh_parts(y)
     inverse = spread(f32(1)) / (q * s)
     return u + (p * s) * inverse, v + (r * q) * inverse
+
+
+@inline
+def rounded_ridges(weights: Any, at: int, x: Any) -> float:
+    """s₀ + Σₖ vₖ √(1 + sₖ²), where s = xᵀW. The rows of W begin at `at`, and v follows them."""
+    sums = spread(f32(0))
+    for j in range(len(x)):
+        sums = sums + load(weights, at + j * WIDTH) * spread(x[j])
+    terms = load(weights, at + len(x) * WIDTH) * _root(spread(f32(1)) + sums * sums)
+    even, odd = _lane(sums, 0), f32(0)
+    for k in range(0, WIDTH, 2):
+        even, odd = even + _lane(terms, k), odd + _lane(terms, k + 1)
+    return even + odd

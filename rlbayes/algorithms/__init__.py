@@ -6,6 +6,7 @@ from rlbayes.algorithms.bac import BayesianActorCritic
 from rlbayes.algorithms.base import Algorithm
 from rlbayes.algorithms.em import EMPG, BayesianEMCEPG, BayesianEMPG
 from rlbayes.algorithms.mh import MetropolisHastings
+from rlbayes.algorithms.model_based import ModelBased
 from rlbayes.algorithms.off_policy_mh import OffPolicyMetropolisHastings
 from rlbayes.algorithms.reinforce import Reinforce
 from rlbayes.algorithms.smc import SMC
@@ -14,6 +15,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     method.name: method
     for method in (
         BayesianActorCritic,
+        ModelBased,
         MetropolisHastings,
         OffPolicyMetropolisHastings,
         SMC,

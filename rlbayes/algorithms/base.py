@@ -52,6 +52,7 @@ class Algorithm(abc.ABC):
     is_chain: ClassVar[bool] = False  # whether its iterates are kept as draws
     plays_one_episode: ClassVar[bool] = False  # at a time, so that workers cannot help
     needs_scores: ClassVar[bool] = False  # or probabilities, which a rule does not have
+    is_frugal: ClassVar[bool] = False  # the loop then spends no steps on probes, pilots or reviews
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -78,6 +79,10 @@ class Algorithm(abc.ABC):
         self, state: Any, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[Any, Report]:
         """The next state, and a row for the history that begins with `mean_return`."""
+
+    def observed(self, state: Any) -> np.ndarray:
+        """A frugal method's observations so far. They scale the policy, in place of a pilot's."""
+        raise NotImplementedError
 
     def is_judged_by_returns(self, state: Any) -> bool:
         """Whether its episodes' returns show how near it is to its aim."""

@@ -85,7 +85,8 @@ class Trainer:
         self.workers, self.callback, self.is_in_study = workers, callback, is_in_study
         self.file = None if checkpoint is None else Checkpoint(checkpoint)
         self.sampler = journal.settings if isinstance(journal.settings, Sampler) else None
-        self.is_reviewed = journal.start.is_trained and not (is_in_study or self.sampler)
+        is_exempt = is_in_study or self.sampler or journal.settings.is_frugal
+        self.is_reviewed = journal.start.is_trained and not is_exempt
         self.rng, self._tester = checks.generator(journal.seed, Stream.TRAINING), simulator
         self._clock = self._next_tick = 0.0
         self._review, journal.review = journal.review, None  # of an earlier call
@@ -181,7 +182,8 @@ class Trainer:
                 self.workers == 1 or probe(self.source, self.simulator, self.journal.start).repeats
             )
         self._take_up_position()
-        found = probe(self.source, self.simulator, self.journal.start)
+        is_frugal = self.journal.settings.is_frugal
+        found = probe(self.source, self.simulator, self.journal.start, is_frugal)
         self._record(self._progress(0), None)
         self.journal.position = self.journal.position._replace(unfinished=position.unfinished)
         return found.repeats
@@ -189,11 +191,14 @@ class Trainer:
     def _iterate(self) -> None:
         journal, simulator, method = self.journal, self.simulator, self.journal.settings
         self._take_up_position()
-        if not journal.is_scaled:
+        if not (journal.is_scaled or method.is_frugal):
             journal.start, journal.is_scaled = fitted_policy(simulator, journal.start), True
             self._record(self._progress(0), None)
         if journal.position.state is None:
             state = method.start(simulator, journal.start, self.rng)
+            if not journal.is_scaled:
+                journal.start = fitted_policy(simulator, journal.start, rows=method.observed(state))
+                journal.is_scaled = True
             self._record(self._progress(journal.position.progress.iteration), state)
         (after, state, _, _), sampler = journal.position, self.sampler
         unit, amount = UNITS.index(self.budget.unit), self.budget.amount

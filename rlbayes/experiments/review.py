@@ -59,6 +59,8 @@ def complaint(journal: Journal) -> str | None:
             "run.last_iterate. To refine a good policy, take smaller steps: lower the method's "
             "learning_rate, prior_scale or proposal_scale."
         )
+    if journal.settings.is_frugal and journal.rows:  # its episodes differ in length
+        return journal.settings.doubt(journal.position.state)
     if len(journal.rows) < 3 or not journal.settings.is_judged_by_returns(journal.position.state):
         return None
     if doubt := _ends_at_once(journal) or journal.settings.doubt(journal.position.state):

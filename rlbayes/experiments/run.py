@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlbayes import checks, storage
+from rlbayes.algorithms.model_based import ModelBased
 from rlbayes.algorithms.smc import PopulationState
 from rlbayes.experiments.journal import Journal
 from rlbayes.experiments.plans import Progress
+from rlbayes.models.model import Model
 from rlbayes.policies.policy import BasePolicy, Policy
 
 if TYPE_CHECKING:
@@ -98,6 +100,16 @@ class Run:
             burn_in = 1 + half + int(np.argmax(returns[half:] >= level))
         return self._start.natural().averaged(self.draws[burn_in:])
 
+    @cached_property
+    def model(self) -> Model:
+        """The latest model of "model-based", as `fit_model` would give it, but with five draws."""
+        state = self._journal.position.state
+        if not isinstance(self.settings, ModelBased) or state is None:
+            raise AttributeError(
+                'Only "model-based" has a model, once it has played. See fit_model.'
+            )
+        return self.settings.model(state, self._start)
+
     def save(self, path: storage.PathLike) -> None:
         """Write the run to one .npz file, which `load` reads."""
         self.journal.save(path)
@@ -108,7 +120,8 @@ class Run:
         parts = [f"seed {self.seed}", f"{iterations:,} iterations", f"{self.steps:,} steps"]
         if journal.review and journal.review.keeps_start:
             parts.append("kept its start")
-        elif iterations:  # "best_return" belongs to the policy itself, and not to a population
+        elif iterations and not self.settings.is_frugal:
+            # "best_return" belongs to the policy itself, and not to a population
             latest = dict(zip(journal.columns, journal.rows[iterations - 1], strict=True))
             parts.append(f"training return {latest.get('best_return', latest['mean_return']):.4g}")
         parts += [f"{journal.path} path"] * bool(journal.path) + ["interrupted"] * self.interrupted

@@ -16,6 +16,8 @@ from rlbayes.experiments.plans import MAX_STEPS, TEST_EPISODES, Budget, TestPlan
 from rlbayes.experiments.posterior import Posterior
 from rlbayes.experiments.review import complaint
 from rlbayes.experiments.run import Run
+from rlbayes.models.model import LEARNED, Model, ModelWarning
+from rlbayes.models.rewards import Reward
 from rlbayes.policies.policy import Policy
 from rlbayes.policies.rule import Rule
 from rlbayes.rollouts.fitting import blank_policy
@@ -220,6 +222,8 @@ def _reopened(closed: Journal) -> Journal:
 
 def _check_name_and_options(journal: Journal, source: Source, simulator: Simulator) -> None:
     """Refuse another id or other `env_kwargs`. The loop then replays some episodes, too."""
+    if source.stands_alone:
+        return
     if journal.path == "compiled" and not source.is_id:  # no replay can tell, so the spec must
         spec = simulator.env.spec
         if not spec or spec.additional_wrappers or spec.id not in gym.registry:
@@ -275,21 +279,34 @@ def _run(
         jobs.warn(f"Interrupted. This is the run so far: {job}")
     elif fault := complaint(journal):
         jobs.warn(fault, jobs.TrainingWarning)
+    if isinstance(source.env, Model) and not journal.interrupted:
+        for message in source.env.doubts(job.policy):
+            jobs.warn(message, ModelWarning)
     return job
 
 
-def load(path: storage.PathLike, policy: Rule | None = None) -> Any:
-    """The `Run` or `Posterior` that its `save` wrote. No code in the file is ever run.
+def load(
+    path: storage.PathLike, policy: Rule | None = None, *, reward: Reward | None = None
+) -> Any:
+    """The `Run`, `Posterior` or `Model` that its `save` wrote. No code in the file is ever run.
 
     Args:
         path: The file.
         policy: The rule that it was made with, if any. Without it, the parameters can be read,
             but nothing can act or be resumed.
+        reward: A model's reward function, if it had one. Without it, the model can only forecast.
 
     Raises:
         ValueError: The file is damaged, is not from rlbayes, or is from a newer version.
     """
     header, arrays = storage.read(path)
+    is_model = header.get("kind") == "model"
+    if reward is not None and not (is_model and callable(reward) and header["reward"] != LEARNED):
+        raise ValueError(
+            f"reward= takes a function, for a model that needs one. {path} is not one."
+        )
+    if is_model and policy is not None:
+        raise ValueError(f"{path} holds a model. Leave out policy=, and name any function reward=.")
     methods: Any = SAMPLERS if header.get("kind") == "posterior" else ALGORITHMS
     if isinstance(name := header.get("algorithm"), str) and name not in methods:
         raise ValueError(
@@ -297,6 +314,8 @@ def load(path: storage.PathLike, policy: Rule | None = None) -> Any:
             "or, if the algorithm is your own, add its class to rlbayes.algorithms.ALGORITHMS."
         )
     try:
+        if is_model:
+            return Model.restore(header, arrays, reward)
         journal = Journal.restore(header, arrays, methods[name](**header["settings"]), policy)
         return Posterior(journal) if journal.result else Run(journal)
     except storage.WrongRule as error:

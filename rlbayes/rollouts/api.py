@@ -179,6 +179,7 @@ def evaluate(
         observations=result.observations + start,
         last_observations=result.last_observations + start,
         decoder=policy.actions,
+        observation_space=policy.observations.space,
     )
 
 

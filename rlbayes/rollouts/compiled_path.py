@@ -10,7 +10,8 @@ import numpy as np
 
 from rlbayes import _engine, checks
 from rlbayes._engine import Jobs, Status
-from rlbayes.compiled import CompiledEnv
+from rlbayes.compiled import CompiledEnv, is_plain
+from rlbayes.policies.policy import BasePolicy
 from rlbayes.policies.spaces import Actions
 from rlbayes.rollouts.gymnasium_path import GymnasiumSimulator
 from rlbayes.rollouts.simulator import (
@@ -70,6 +71,10 @@ class CompiledSimulator(Simulator):
         self._kernels = _engine.pointer(_engine.KERNEL, *(kernel.fast for kernel in env.kernels))
         self._time_limit = horizon
         self._pointers: dict[Any, Any] = {}  # to updates and rules
+
+    def is_slow(self, policy: BasePolicy) -> bool:
+        needs_its_form = bool(policy.function) and not is_plain(self.observation_space)
+        return needs_its_form or not policy.is_compiled
 
     def _dynamics(self, batch: Batch, summed_row: int = -1) -> _engine.Dynamics:
         env, limit = self.env, self._time_limit

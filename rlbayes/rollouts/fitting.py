@@ -70,11 +70,16 @@ def acting_policy(simulator: Simulator, given: Any) -> BasePolicy:
 
 
 def fitted_policy(
-    simulator: Simulator, blank: Policy, ranges: Any = None, action_ranges: Any = None
+    simulator: Simulator,
+    blank: Policy,
+    ranges: Any = None,
+    action_ranges: Any = None,
+    rows: np.ndarray | None = None,
 ) -> Policy:
     """`blank` with its scaling fixed. It starts out choosing at random.
 
-    The pilot episodes have keys of their own, so one environment always gives one scaling.
+    The pilot episodes have keys of their own, so one environment always gives one scaling. With
+    `rows` of observations to take their place, it takes no step.
     """
     seen, taken, hidden = blank.observations, blank.actions, blank.network.hidden
     bounds = scaling.given_ranges("ranges", ranges, seen.levels)
@@ -82,12 +87,12 @@ def fitted_policy(
     bounds[seen.levels > 0] = -1, 1
     missing, is_still = np.isnan(bounds[:, 0]), np.zeros(seen.size, bool)
     if taken.is_continuous:
-        if ranges is None or missing.any():
+        if rows is None and (ranges is None or missing.any()):
             ends = useful_ranges(simulator, blank, ends)
         ends = np.where(np.isnan(ends), taken.ranges, ends)
         blank = Policy(blank.kind, seen.space, taken.space, hidden, action_ranges=ends)
     if missing.any():
-        rows = _pilot_observations(simulator, blank)
+        rows = _pilot_observations(simulator, blank) if rows is None else rows
         bounds[missing] = scaling.learned_ranges(rows, seen, blank.kind == "triangular")[missing]
         is_still = missing & (np.ptp(rows, axis=0) == 0)
     policy = Policy(blank.kind, seen.space, taken.space, hidden, bounds, action_ranges=ends)

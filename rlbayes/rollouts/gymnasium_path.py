@@ -20,6 +20,7 @@ from rlbayes.rollouts.simulator import (
     ENDLESS,
     Batch,
     Episodes,
+    OutOfSteps,
     SimulationError,
     Simulator,
     UnusableEnvironmentError,
@@ -124,7 +125,10 @@ class GymnasiumSimulator(Simulator):
             # 31 bits suit every way of seeding that an environment may use inside.
             observation, info = self._reset(int(batch.keys.flat[job % batch.keys.size]) >> 33)
             self._mention_mask(info)
-            cut = batch.cut * self._can_cut
+            cut = batch.cut
+            if cut:  # one that cannot be left early is cut only by the cap, when no other follows
+                left = max(self.limit - self.steps, 1)
+                cut = int(min(cut if self._can_cut else checks.MAX_EPISODE_STEPS, left))
             longest = cut or self._longest
             while not (terminated or truncated):
                 if length == longest:
@@ -144,7 +148,7 @@ class GymnasiumSimulator(Simulator):
                     on_step(actor.record, observation, bool(terminated))
             self._mention_mask(info)
             last = batch.policy.observations.flattened([observation])[0] if batch.trace else None
-        except (UnusableEnvironmentError, Warning):
+        except (UnusableEnvironmentError, OutOfSteps, Warning):
             raise
         except Exception as error:
             if "expected 5, got 4" in str(error):  # here, or in one of its wrappers
@@ -162,6 +166,9 @@ class GymnasiumSimulator(Simulator):
                 raise
             self._can_cut = False
             for _ in range(checks.MAX_EPISODE_STEPS):
+                if self.steps >= self.limit - 1:
+                    self._left_open.append((env, action))
+                    raise OutOfSteps(self.length) from None
                 self.steps += 1
                 if any(env.step(action)[2:4]):
                     break

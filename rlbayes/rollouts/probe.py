@@ -108,11 +108,19 @@ class _Pickler(pickle.Pickler):
         return "generator" if isinstance(obj, GENERATORS) else None
 
 
-def probe(source: Source, simulator: Simulator, policy: Policy) -> Probe:
-    """Refuse an environment whose instances differ. It leaves `simulator` as good as new."""
+def probe(source: Source, simulator: Simulator, policy: Policy, is_frugal: bool = False) -> Probe:
+    """Refuse an environment whose instances differ. It leaves `simulator` as good as new.
+
+    If it `is_frugal`, it takes no step where two new instances have equal attributes.
+    """
     if not isinstance(simulator, GymnasiumSimulator) or source.is_object:
         return Probe()
-    made_first, first = digests(vars(simulator.env.unwrapped)), walk(simulator, policy)
+    made_first, long = digests(vars(simulator.env.unwrapped)), SHORT if is_frugal else LONG
+    if is_frugal and not source.renew(simulator):
+        return Probe()
+    if is_frugal and made_first == digests(vars(simulator.env.unwrapped)):
+        return Probe()
+    first = walk(simulator, policy)
     if not source.renew(simulator):
         return Probe()
     made_second = digests(vars(simulator.env.unwrapped))
@@ -124,10 +132,10 @@ def probe(source: Source, simulator: Simulator, policy: Policy) -> Probe:
 
     if second == walk(simulator, policy):
         # Chance may have matched two short walks, or hidden a difference from them.
-        old = {walk(simulator, policy, LONG) for _ in range(2)}
+        old = {walk(simulator, policy, long) for _ in range(2)}
         source.renew(simulator)
         walk(simulator, policy)  # its first episode may have work of its own to do
-        new = {walk(simulator, policy, LONG) for _ in range(2)}
+        new = {walk(simulator, policy, long) for _ in range(2)}
         if len(old) == len(new) == 1:
             if old == new:
                 return Probe(not new.pop().uses_global_generator, shared)

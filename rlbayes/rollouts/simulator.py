@@ -50,6 +50,7 @@ class Episodes(NamedTuple):
     log_probabilities: np.ndarray = NOTHING
     metrics: dict[str, np.ndarray] = {}  # noqa: RUF012 (it is replaced, and never changed)
     decoder: Actions | None = None  # from `choices` to the action space
+    observation_space: Space[Any] | None = None
 
     @property
     def actions(self) -> np.ndarray:
@@ -70,7 +71,7 @@ class Episodes(NamedTuple):
             return parts[0] if parts else cls()
         columns = zip(*(part[:9] for part in parts), strict=True)
         sums = {key: np.concatenate([p.metrics[key] for p in parts]) for key in parts[0].metrics}
-        return cls._make([*map(np.concatenate, columns), sums, None])
+        return cls._make([*map(np.concatenate, columns), sums, None, None])
 
     def select(self, which: np.ndarray | slice) -> "Episodes":
         """The episodes of a flat list that a mask or a slice picks, with their steps."""
@@ -79,14 +80,15 @@ class Episodes(NamedTuple):
         steps = is_kept.repeat(self.lengths)
         each = [column[is_kept] if len(column) else column for column in self[:5]]
         each += [column[steps] if len(column) else column for column in self[5:9]]
-        return Episodes._make([*each, {key: x[is_kept] for key, x in self.metrics.items()}, None])
+        sums = {key: x[is_kept] for key, x in self.metrics.items()}
+        return Episodes._make([*each, sums, None, None])
 
     def reshaped(self, *shape: int) -> "Episodes":
         """With this shape for all that has one number an episode."""
         sums = self.metrics and {key: x.reshape(shape) for key, x in self.metrics.items()}
         returns, lengths = self.returns.reshape(shape), self.lengths.reshape(shape)
         ends = self.terminated.reshape(shape), self.truncated.reshape(shape)
-        return Episodes._make((returns, lengths, *ends, *self[4:9], sums, None))
+        return Episodes._make((returns, lengths, *ends, *self[4:9], sums, None, None))
 
     def under(self, policy: BasePolicy, theta: np.ndarray) -> "Episodes":
         """With the `log_probabilities` that these parameters give to the choices."""
@@ -179,7 +181,7 @@ class Simulator(abc.ABC):
 
     def is_slow(self, policy: BasePolicy) -> bool:
         """Whether each step under this policy runs Python code."""
-        return self.path != "compiled" or not policy.is_compiled
+        return True
 
     @property
     def length(self) -> float:

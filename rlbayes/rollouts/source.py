@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from rlbayes import checks, jobs
 from rlbayes._jit import digest
-from rlbayes.compiled import CompiledEnv
+from rlbayes.compiled import CompiledEnv, StandAloneEnv
 from rlbayes.envs.twins import TWINS
 from rlbayes.rollouts.compiled_path import CompiledSimulator
 from rlbayes.rollouts.gymnasium_path import OLD_INTERFACE, GymnasiumSimulator, layers, time_limit
@@ -29,7 +29,9 @@ class Source:
         self.kwargs = dict(env_kwargs or {})
         self.env: Any = _spec(env) if isinstance(env, str) else env
         self.is_id = isinstance(self.env, EnvSpec)
-        self.is_object = not self.is_id and (isinstance(env, gym.Env) or not callable(env))
+        self.stands_alone = isinstance(env, StandAloneEnv)
+        self.is_object = isinstance(env, gym.Env) or not callable(env)
+        self.is_object &= not (self.is_id or self.stands_alone)
         maker = getattr(self.env, "entry_point", env)
         self._makes_new = isinstance(maker, str | type)  # as far as is known
         if self.is_object:
@@ -48,6 +50,8 @@ class Source:
 
     def make(self) -> gym.Env[Any, Any]:
         """A Gymnasium environment: a new one, unless the user passed an object."""
+        if self.stands_alone:
+            return self.env.fresh()
         if not self.is_id:
             return _checked(self.env if isinstance(self.env, gym.Env) else self.env())
         # The passive checker only warns of faults that the simulator reports as errors.
@@ -61,6 +65,9 @@ class Source:
             yield CompiledSimulator(twin, None if limit == -1 else limit, threads)
             return
         env = self.make()
+        if isinstance(env, StandAloneEnv) and self.stands_alone and env.is_compiled:
+            yield CompiledSimulator(env, env.horizon, threads)
+            return
         if self.is_id and (dynamics := _bare_dynamics(env)):
             yield CompiledSimulator(dynamics, time_limit(env), threads)
             return

@@ -29,6 +29,7 @@ class Witness(NamedTuple):
     deterministic: bool
     total: float
     length: int
+    cut: int = 0
 
     @classmethod
     def of(cls, batch: Batch, first: int, part: Episodes, at: int) -> "Witness":
@@ -36,11 +37,11 @@ class Witness(NamedTuple):
         job, keys = first + at, batch.keys
         theta, key = batch.parameters[job // keys.shape[1]], keys.flat[job % keys.size]
         outcome = float(part.returns[at]), int(part.lengths[at])
-        return cls(theta.copy(), np.array([[key]]), batch.deterministic, *outcome)
+        return cls(theta.copy(), np.array([[key]]), batch.deterministic, *outcome, batch.cut)
 
     def replayed(self, simulator: Simulator, policy: BasePolicy) -> tuple[float, int]:
         """The return and the length that it has now, in this process. Its steps are not counted."""
-        batch = Batch(policy, self.parameters[None], self.key, self.deterministic)
+        batch = Batch(policy, self.parameters[None], self.key, self.deterministic, cut=self.cut)
         (played,) = simulator.aside().play(batch, range(1))
         return played.returns.item(), played.lengths.item()
 

@@ -1,0 +1,190 @@
+"""Play, fit a model, and search in it, in turn. Only the playing takes real steps."""
+
+import math
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from rlbayes import checks
+from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, settings
+from rlbayes.algorithms.planning import Planner, random_policy
+from rlbayes.models import fitting
+from rlbayes.models.fitting import FEWEST_STEPS, FOLDS, Fit
+from rlbayes.models.logs import Log
+from rlbayes.models.model import Model
+from rlbayes.policies.policy import Policy
+from rlbayes.rollouts.simulator import Episodes, OutOfSteps, Simulator
+
+FIRST_EPISODES = 4
+SHORTEST_ROUND, LONGEST_ROUND = 50, 10_000
+CHECKED, REMEMBERED = 3, 8  # episodes in a round, and in all, that are set beside the model's
+LETDOWN = 0.5  # an episode is one if it misses this share of the promised gain over random play
+LAST_EFFORT = 4  # searches, in the last round
+UNKNOWN_HORIZON = 200  # the least that is assumed, until a time limit shows
+
+
+class ModelState(NamedTuple):
+    parameters: np.ndarray  # the best of the candidates
+    log: Log
+    fit: Fit
+    time_limit: int  # the environment's, or 0 until it shows
+    candidates: np.ndarray  # the policy that each round checked
+    ceilings: np.ndarray  # what each earned, if that was a letdown; otherwise infinity
+    letdowns: np.ndarray  # of the latest episodes that were checked
+    is_exploring: bool = False
+
+
+class Trial(NamedTuple):
+    """A real episode."""
+
+    theta: np.ndarray
+    cut: int
+    played: Episodes
+
+
+@settings
+class ModelBased(Algorithm):
+    """`"model-based"`: learn the dynamics, and search for the policy in them.
+
+    Each round searches in the model, checks the result on a real episode, plays on with policies
+    near it, and fits the model anew. The result is the checked policy that the latest model rates
+    best. While the model shows nothing better than holding one action, most real steps go to a
+    policy that seeks out where its draws disagree. It cuts episodes short, and so keeps to `steps`
+    exactly. `run.model` is the latest model.
+
+    Attributes:
+        first_steps: Steps of random actions, or of a rule's draws from its priors, at the start.
+        growth: Each round adds this share to the steps so far.
+        search_steps: Steps in the model for each round's search. A rule in Python gets a fiftieth.
+    """
+
+    name: ClassVar[str] = "model-based"
+    State: ClassVar[type] = ModelState
+    default_policy: ClassVar[str] = "mlp"
+    plays_one_episode: ClassVar[bool] = True
+    is_frugal: ClassVar[bool] = True
+
+    first_steps: Annotated[Count, Field(ge=FEWEST_STEPS)] = 100
+    growth: Annotated[Positive, Field(le=10)] = 0.4
+    search_steps: Count = 4_000_000
+
+    def check(self, policy: Policy) -> None:
+        fitting.check_width(policy.observations.size, len(policy.actions.levels))
+
+    def start(self, simulator: Simulator, policy: Policy, rng: np.random.Generator) -> ModelState:
+        left, size = simulator.limit - simulator.steps, policy.network.size
+        if left <= FEWEST_STEPS:
+            raise OutOfSteps(FEWEST_STEPS + 1 - left)
+        player, members = policy, rng.normal(size=(FIRST_EPISODES, size))
+        if policy.has_scores:
+            player = random_policy(policy)
+            members = player.members
+        steps = int(max(min(self.first_steps, left / 2), FEWEST_STEPS))
+        trials = _play(simulator, player, members, steps, -(-steps // FIRST_EPISODES), rng)
+        log, limit, none = _logged(trials, player), _time_limit(trials, simulator), np.empty(0)
+        fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, rng)
+        return ModelState(policy.parameters, log, fit, limit, np.empty((0, size)), none, none)
+
+    def step(
+        self, state: ModelState, simulator: Simulator, policy: Policy, rng: np.random.Generator
+    ) -> tuple[ModelState, Report]:
+        model = self.model(state, policy)
+        steps, horizon = self._round(state, simulator, model.horizon), model.horizon
+        is_last = simulator.steps + steps >= simulator.limit
+        effort = self.search_steps * (LAST_EFFORT if is_last else 1)
+        planner = Planner(model, state.log, policy, effort, rng)
+        found = planner.search(state.parameters)
+        is_exploring = not planner.beats_constants(found[0])
+        if policy.is_trained and not len(state.candidates):
+            found[0], is_exploring = policy.parameters, False
+
+        own = -(-steps // 5) if is_exploring else steps
+        trials = _play(simulator, policy, found, own, own, rng)
+        promised, chance = np.transpose([_promise(planner, x) for x in trials[:CHECKED]])
+        earned = np.array([trial.played.returns.item() for trial in trials[:CHECKED]])
+        letdowns = promised - earned > LETDOWN * abs(promised - chance) + 1e-3 * abs(earned)
+        if own < steps:
+            explorers = planner.explore(min(steps - own, horizon))
+            trials += _play(simulator, policy, explorers, steps - own, steps, rng)
+
+        log, first = state.log.joined(_logged(trials, policy)), trials[0].played
+        length = first.lengths.item()
+        whole = earned[0] * (1 if first.terminated.item() else horizon / length)
+        state = state._replace(
+            log=log,
+            fit=fitting.fit(log, policy.observations, policy.actions, FOLDS, rng),
+            time_limit=state.time_limit or _time_limit(trials, simulator),
+            candidates=np.vstack([found[0], state.candidates]),  # the latest wins a tie
+            ceilings=np.append(whole if letdowns[0] else math.inf, state.ceilings),
+            letdowns=np.append(letdowns, state.letdowns)[:REMEMBERED],
+            is_exploring=is_exploring,
+        )
+        planner = Planner(self.model(state, policy), log, policy, self.search_steps, rng)
+        values = np.minimum(planner.values(state.candidates), state.ceilings)
+        report = {"mean_return": earned[0], "promised_return": promised[0], "length": length}
+        report["exploring"] = is_exploring
+        return state._replace(parameters=state.candidates[values.argmax()]), report
+
+    def _round(self, state: ModelState, simulator: Simulator, horizon: int) -> int:
+        """The next round's steps. The last is short, since no search comes after it."""
+        left = simulator.limit - simulator.steps
+        if left < 1:
+            raise OutOfSteps(SHORTEST_ROUND)
+        steps = np.clip(self.growth * state.log.is_linked.sum(), SHORTEST_ROUND, LONGEST_ROUND)
+        last = min(horizon, simulator.limit / 10)
+        if left < 1.3 * steps + last:
+            steps = left - last if left > 2 * last else left
+        return math.ceil(steps)
+
+    def model(self, state: ModelState, policy: Policy) -> Model:
+        """The model in a state."""
+        log = state.log
+        horizon = state.time_limit or log.time_limit or max(UNKNOWN_HORIZON, 2 * log.lengths.max())
+        return Model(state.fit, policy.observations.space, policy.actions.space, int(horizon))
+
+    def observed(self, state: ModelState) -> np.ndarray:
+        return state.log.observations
+
+    def doubt(self, state: ModelState) -> str | None:
+        if len(state.letdowns) >= CHECKED and state.letdowns.mean() > 0.6:
+            return (
+                f"The model fails here: in {state.letdowns.sum():.0f} of the last "
+                f"{len(state.letdowns)} real episodes that were checked, the policy missed over half "
+                "of the gain that the model had promised. Contacts, jumps and categories are the "
+                'usual causes. Use "bac", which needs more steps and no model.'
+            )
+        if state.is_exploring:
+            return (
+                "The model shows nothing clearly better than holding one action, so model-based "
+                'was still exploring. Give it more steps or, if the model fails here, use "bac".'
+            )
+        return None
+
+
+def _play(
+    simulator: Simulator, policy: Policy, members: Any, steps: int, longest: int, rng: Any
+) -> list[Trial]:
+    """Take exactly so many steps, or as many as are left, with each member in turn."""
+    trials, end = list[Trial](), min(simulator.steps + steps, simulator.limit)
+    while simulator.steps < end:
+        theta, cut = members[len(trials) % len(members)], int(min(longest, end - simulator.steps))
+        played = simulator.run(policy, theta, checks.episode_keys(rng, 1), trace=True, cut=cut)
+        trials.append(Trial(theta, cut, played.reshaped(-1)))
+    return trials
+
+
+def _promise(planner: Planner, trial: Trial) -> tuple[float, float]:
+    """What the model expects of the trial, and of random actions in its place."""
+    return planner.expected(trial.theta, trial.played.observations[0], trial.cut)
+
+
+def _logged(trials: list[Trial], policy: Policy) -> Log:
+    whole = Episodes.joined([trial.played for trial in trials])
+    return Log.of(whole, policy.actions.decode(whole.choices))
+
+
+def _time_limit(trials: list[Trial], simulator: Simulator) -> int:
+    """The declared one, or the length of an episode that was truncated before our cut, or 0."""
+    lengths = [(x.played.lengths.item(), x.cut) for x in trials if x.played.truncated.item()]
+    return simulator.horizon or max((length for length, cut in lengths if length < cut), default=0)

@@ -1,0 +1,247 @@
+"""From a table or from traced episodes to the rows that a model learns from."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rlbayes.rollouts.simulator import Episodes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROWS = 20_000_000
+JITTER = 0.25  # by this share, the time between two rows may differ from the usual one
+TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+
+
+class Log(NamedTuple):
+    """A row holds what was seen, what was then done, and the reward for that."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    is_linked: np.ndarray  # whether the row is whole, and the next shows what came of it
+    is_first: np.ndarray  # of an episode
+    is_terminal: np.ndarray
+
+    @classmethod
+    def of(cls, played: Episodes, actions: np.ndarray, start: Any = 0) -> "Log":
+        """Traced episodes, each with a row for its last observation. Categories count from 0."""
+        ends = played.lengths.cumsum()
+        observations = np.insert(played.observations, ends, played.last_observations, axis=0)
+        actions = np.insert(actions.reshape(ends[-1], -1).astype(float), ends, np.nan, axis=0)
+        is_last = np.insert(np.zeros(ends[-1], bool), ends, True)
+        is_terminal = np.insert(np.zeros(ends[-1], bool), ends, played.terminated.ravel())
+        rewards = np.insert(played.rewards, ends, np.nan)
+        flags = ~is_last, np.roll(is_last, 1), is_terminal
+        return cls(observations - start, actions, rewards, *flags)
+
+    def joined(self, later: "Log") -> "Log":
+        return Log(*map(np.concatenate, zip(self, later, strict=True)))
+
+    @property
+    def time_limit(self) -> int:
+        """The greatest length, if so many episodes terminate there that it must be one. Or 0."""
+        lengths = self.lengths
+        ended = lengths[self.is_terminal[np.roll(self.is_first, -1)]]
+        return int(lengths.max()) * int(np.sum(ended == lengths.max()) >= max(2, len(ended) / 3))
+
+    @property
+    def is_end(self) -> np.ndarray:
+        """Whether each row is terminal for a reason other than the time."""
+        at_limit = (self.lengths == self.time_limit).repeat(self.lengths + 1)
+        return self.is_terminal & ~at_limit
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps in each episode."""
+        return np.diff(np.flatnonzero(self.is_first), append=len(self.is_first)) - 1
+
+    @property
+    def ages(self) -> np.ndarray:
+        """For each row, how many rows lead up to it with no gap."""
+        rows = np.arange(len(self.is_linked))
+        return rows - np.maximum.accumulate(rows * ~np.roll(self.is_linked, 1))
+
+
+class Columns(NamedTuple):
+    """What the columns of a table are called, and the time from one row to the next."""
+
+    observations: Sequence[Any]
+    actions: Sequence[Any]
+    reward: Any = None
+    episode: Any = None
+    time: Any = None
+    terminated: Any = None
+    interval: float | None = None
+
+    @classmethod
+    def given(cls, observations: Any, actions: Any, *others: Any) -> "Columns":
+        """The user's names, where one name may stand for a list of one."""
+        if observations is None or actions is None:
+            raise TypeError('Name the columns, as in observations=["T"], actions=["heat"].')
+        seen, taken = ([x] if np.isscalar(x) else list(x) for x in (observations, actions))
+        columns = cls(seen, taken, *others)
+        names = [*columns.of_a_forecast(), *taken]
+        if not (seen and taken) or len(set(names)) < len(names):
+            raise ValueError(
+                f"observations and actions must each name columns of their own, and none may be "
+                f"another's name with _low or _high. Got {seen} and {taken}."
+            )
+        return columns
+
+    @classmethod
+    def numbered(cls, observations: int, actions: int) -> "Columns":
+        seen = [f"observation[{j}]" for j in range(observations)]
+        return cls(seen, [f"action[{j}]" for j in range(actions)])
+
+    def of_a_forecast(self) -> list[Any]:
+        return [each for x in self.observations for each in (x, f"{x}_low", f"{x}_high")]
+
+    def saved(self) -> dict[str, Any]:
+        """As JSON. A name that is not text is found again by its text."""
+        names = [[str(name) for name in group] for group in self[:2]]
+        names += [None if name is None else str(name) for name in self[2:-1]]
+        return dict(zip(self._fields, [*names, self.interval], strict=True))
+
+
+def is_table(log: Any) -> bool:
+    """Whether `log` is a DataFrame. If it is not, it must be a trace from `evaluate`."""
+    import pandas as pd
+
+    if not (isinstance(log, pd.DataFrame) or (isinstance(log, Episodes) and log.decoder)):
+        raise TypeError(
+            "A log is a DataFrame, as from pandas.read_csv, or the result of evaluate with "
+            f"trace=True. Got a {type(log).__name__} that is neither."
+        )
+    return isinstance(log, pd.DataFrame)
+
+
+def read(table: "pd.DataFrame", names: Columns) -> tuple[Log, np.ndarray, float | None]:
+    """The log, the place of each of its rows in the table, and the time between rows."""
+    import pandas as pd
+
+    if not 0 < len(table) <= MOST_ROWS:
+        raise ValueError(f"A log needs from 1 to {MOST_ROWS:,} rows, and this has {len(table):,}.")
+    episodes = np.zeros(len(table), int)
+    if names.episode is not None:
+        episodes = pd.factorize(_column(table, names.episode))[0]
+    times, label = _times(table, names.time)
+    order = np.lexsort((times, episodes))
+    order = order[(episodes[order] >= 0) & ~np.isnan(times[order])]
+    observations, actions = (
+        np.column_stack([_numbers(table, name)[order] for name in group]) for group in names[:2]
+    )
+    rewards = np.zeros(len(order)) if names.reward is None else _numbers(table, names.reward)[order]
+    if names.episode is not None and (episodes < 0).any():
+        _refuse_orphans(table, names, episodes < 0)
+    is_last = np.diff(episodes[order], append=-1) != 0
+    has_action = ~np.isnan(actions).any(axis=1)
+    is_terminal = np.zeros(len(order), bool)
+    if names.terminated is not None:
+        # The flag may stand on the final observation, or on the step that led to it.
+        is_flagged = _flags(table, names.terminated)[order]
+        is_early = is_flagged & has_action & ~is_last & np.roll(is_last | ~has_action, -1)
+        is_terminal = (is_flagged & ~is_early) | np.roll(is_early, 1)
+        is_last |= is_terminal
+    is_seen = ~np.isnan(observations).any(axis=1)
+    is_linked = is_seen & np.roll(is_seen, -1) & has_action & ~np.isnan(rewards) & ~is_last
+    steps = np.diff(times[order], append=np.inf)
+    interval = None if label is None else _interval(steps[~is_last], label, names.interval)
+    is_linked &= steps < (1 + 2 * JITTER) * (interval or 1)
+    log = Log(observations, actions, rewards, is_linked, np.roll(is_last, 1), is_terminal)
+    return log, order, interval
+
+
+def _refuse_orphans(table: "pd.DataFrame", names: Columns, is_orphan: np.ndarray) -> None:
+    if not np.isnan(_numbers(table, names.observations[0])[is_orphan]).all():
+        raise ValueError(
+            f"The column {names.episode!r} is empty in rows that hold observations. Give each row "
+            "its episode, as with pandas's ffill."
+        )
+
+
+def _column(table: "pd.DataFrame", name: Hashable) -> "pd.Series":
+    """A column or a level of the index. Spaces around a name do not count."""
+    known = [*table.columns, *table.index.names]
+    found = [i for i, each in enumerate(known) if each == name]
+    found = found or [i for i, each in enumerate(known) if str(each).strip() == str(name).strip()]
+    if not found:
+        raise ValueError(f"The log has no column {name!r}. It has {list(table.columns)}.")
+    if len(found) > 1 and found[1] < table.shape[1]:
+        raise ValueError(f"The log has more than one column {name!r}. Rename or drop the others.")
+    if found[0] < table.shape[1]:
+        return table.iloc[:, found[0]]
+    return table.index.get_level_values(found[0] - table.shape[1]).to_series()
+
+
+def _numbers(table: "pd.DataFrame", name: Hashable, words: Any = None) -> np.ndarray:
+    """A column as floats, with NaN for an empty cell."""
+    import pandas as pd
+
+    column = _column(table, name)
+    if pd.api.types.is_numeric_dtype(column):
+        values, is_empty = column.to_numpy(float, na_value=np.nan), column.isna().to_numpy()
+    else:
+        text = column.astype(str).str.strip().str.lower()
+        parsed = pd.to_numeric(text, errors="coerce").astype(float).fillna(text.map(words or {}))
+        values, is_empty = parsed.to_numpy(float), (column.isna() | (text == "")).to_numpy()
+    if (is_bad := ~(abs(values) < 1e30) & ~is_empty).any():
+        raise ValueError(
+            f"The column {name!r} must hold finite numbers, but row {column.index[is_bad][0]} has "
+            f"{column[is_bad].iloc[:1].tolist()[0]!r}. Mend it or empty it, as with read_csv's "
+            "na_values= or decimal=."
+        )
+    return values
+
+
+def _flags(table: "pd.DataFrame", name: Hashable) -> np.ndarray:
+    values = np.nan_to_num(_numbers(table, name, TRUTHS))
+    if not np.isin(values, [0, 1]).all():
+        raise ValueError(f"The column {name!r} must hold True and False, or 1 and 0.")
+    return values == 1
+
+
+def _times(table: "pd.DataFrame", name: Any) -> tuple[np.ndarray, str | None]:
+    """Each row's time, in seconds if it is a date, and what to call the column in a message."""
+    import pandas as pd
+
+    if name is None and table.index.dtype.kind not in "mM":
+        return np.arange(float(len(table))), None
+    column = table.index.to_series() if name is None else _column(table, name)
+    label = "The index" if name is None else f"The column {name!r}"
+    if column.dtype.kind not in "mM":
+        try:
+            return _numbers(table, name), label
+        except ValueError as error:
+            try:  # any other form of date could be read in two ways
+                column = pd.to_datetime(column, format="ISO8601", utc=True)
+            except (TypeError, ValueError):
+                raise ValueError(f"{error} For dates, call pandas.to_datetime first.") from None
+    return (column - column.min()).dt.total_seconds().to_numpy(float), label
+
+
+def _interval(steps: np.ndarray, label: str, wanted: float | None) -> float | None:
+    """The usual time between rows. Longer ones are gaps, as long as they are the exception."""
+    if not len(steps):
+        return wanted
+    if not steps.all():
+        raise ValueError(
+            f"{label} gives one time to two rows of an episode. Drop the repeats or, if the log "
+            "holds several runs, name their column with episode=."
+        )
+    usual = float(np.quantile(steps, 0.5, method="lower"))
+    is_usual = abs(steps / usual - 1) <= JITTER
+    if is_usual.mean() < 0.75 or np.mean(~is_usual & (steps < (1 + 2 * JITTER) * usual)) > 0.05:
+        raise ValueError(
+            f"{label} is uneven: rows are from {steps.min():.4g} to {steps.max():.4g} apart. "
+            "Put the log on an even grid first, as with pandas's resample."
+        )
+    usual = float(steps[is_usual].mean())
+    if wanted and abs(usual / wanted - 1) > 0.05:
+        raise ValueError(
+            f"{label} has a row every {usual:.3g}, and the model takes a step every {wanted:.3g}. "
+            "Resample one of the two logs. To keep every third row, use log.iloc[::3]."
+        )
+    return usual

@@ -1,0 +1,59 @@
+"""A user's reward function, compiled into a model's step."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numba
+import numpy as np
+
+from rlbayes._engine import KERNEL, Kernel, careful_copy, code_digest, compile_kernel
+from rlbayes._jit import OPTIONS
+from rlbayes.models import dynamics
+
+Reward = Callable[[Any, Any], float]
+_COMPILED: dict[tuple[str, int, bool], Kernel | None] = {}
+
+
+def paid(reward: Reward, observation: Any, action: Any) -> float:
+    """The reward in Python, where a mistake in it can be told."""
+    try:
+        value = float(np.asarray(reward(observation, action)).item())
+    except Exception as error:
+        raise ValueError(
+            "reward must be a column, or a function of (observation, action) that returns one "
+            f"number. For {observation!r} and {action!r} it gave {error!r}."
+        ) from error
+    if not np.isfinite(value):
+        raise ValueError(f"The reward was {value} for {observation!r} and {action!r}.")
+    return value
+
+
+def step_with(reward: Reward, size: int, action_space: gym.Space[Any]) -> Kernel | None:
+    """The step kernel that pays `reward` as it now stands, or None if Numba cannot compile that."""
+    is_discrete = isinstance(action_space, gym.spaces.Discrete)
+    case = code_digest(reward), size, is_discrete
+    if case in _COMPILED:
+        return _COMPILED[case]
+    advance = compile_kernel(dynamics.step).fast
+    form = numba.njit((lambda column: int(column[0])) if is_discrete else (lambda column: column))
+
+    def step(b: Any) -> None:
+        observation, action = np.empty(size, np.float32), np.empty(len(b.action), np.float32)
+        for i in range(b.n):
+            observation[:], action[:] = b.state[:size, i], b.action[:, i]
+            try:
+                b.reward[i] = np.asarray(function(observation, form(action))).item()
+            except Exception:  # which could not pass through the driver
+                b.reward[i] = np.nan
+        advance(b)
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            function = careful_copy(numba.njit(getattr(reward, "py_func", reward)))
+            compiled = numba.njit(KERNEL, **OPTIONS)(step)
+        _COMPILED[case] = Kernel(compiled, compiled, repr(case))
+    except Exception:  # Numba has many kinds, for the many things that it lacks
+        _COMPILED[case] = None
+    return _COMPILED[case]
