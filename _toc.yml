@@ -18,6 +18,7 @@ parts:
       - file: chapters/surrogate
       - file: chapters/global-local
       - file: chapters/off-policy
+      - file: chapters/model-based
   - caption: Bayesian gradients
     chapters:
       - file: chapters/quadrature
@@ -38,6 +39,7 @@ parts:
       - file: chapters/running
       - file: chapters/sampling
       - file: chapters/rules
+      - file: chapters/models
       - file: chapters/compiled
       - file: chapters/api
       - file: chapters/saved-files

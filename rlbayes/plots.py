@@ -184,7 +184,7 @@ def plot_forecast(model: Model, log: Any, ax: "Axes | None" = None) -> np.ndarra
     (rows, order, _), names = model.read(log), model.columns.observations
     bands = model.forecast(log).to_numpy()[order].reshape(len(order), len(names), 3)
     # No line joins the end of one episode to the start of the next.
-    breaks = np.flatnonzero(~rows.is_linked) + 1
+    breaks = np.flatnonzero(~rows.goes_on) + 1
     x = np.insert(np.arange(float(len(order))), breaks, np.nan)
     bands, readings = (np.insert(y, breaks, np.nan, axis=0) for y in (bands, rows.observations))
     place: Any = _axes(ax)

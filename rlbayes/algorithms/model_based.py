@@ -10,7 +10,8 @@ from rlbayes import checks
 from rlbayes.algorithms.base import Algorithm, Count, Positive, Report, settings
 from rlbayes.algorithms.planning import Planner, random_policy
 from rlbayes.models import fitting
-from rlbayes.models.fitting import FEWEST_STEPS, FOLDS, Fit
+from rlbayes.models.fit import Fit
+from rlbayes.models.fitting import FEWEST_STEPS, FOLDS
 from rlbayes.models.logs import Log
 from rlbayes.models.model import Model
 from rlbayes.policies.policy import Policy
@@ -21,6 +22,7 @@ SHORTEST_ROUND, LONGEST_ROUND = 50, 10_000
 CHECKED, REMEMBERED = 3, 8  # episodes in a round, and in all, that are set beside the model's
 LETDOWN = 0.5  # an episode is one if it misses this share of the promised gain over random play
 LAST_EFFORT = 4  # searches, in the last round
+TAIL = 0.1  # early episodes may run far from where good policies go
 UNKNOWN_HORIZON = 200  # the least that is assumed, until a time limit shows
 
 
@@ -83,7 +85,7 @@ class ModelBased(Algorithm):
         steps = int(max(min(self.first_steps, left / 2), FEWEST_STEPS))
         trials = _play(simulator, player, members, steps, -(-steps // FIRST_EPISODES), rng)
         log, limit, none = _logged(trials, player), _time_limit(trials, simulator), np.empty(0)
-        fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, rng)
+        fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng)
         return ModelState(policy.parameters, log, fit, limit, np.empty((0, size)), none, none)
 
     def step(
@@ -113,7 +115,7 @@ class ModelBased(Algorithm):
         whole = earned[0] * (1 if first.terminated.item() else horizon / length)
         state = state._replace(
             log=log,
-            fit=fitting.fit(log, policy.observations, policy.actions, FOLDS, rng),
+            fit=fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng),
             time_limit=state.time_limit or _time_limit(trials, simulator),
             candidates=np.vstack([found[0], state.candidates]),  # the latest wins a tie
             ceilings=np.append(whole if letdowns[0] else math.inf, state.ceilings),
@@ -150,9 +152,9 @@ class ModelBased(Algorithm):
         if len(state.letdowns) >= CHECKED and state.letdowns.mean() > 0.6:
             return (
                 f"The model fails here: in {state.letdowns.sum():.0f} of the last "
-                f"{len(state.letdowns)} real episodes that were checked, the policy missed over half "
-                "of the gain that the model had promised. Contacts, jumps and categories are the "
-                'usual causes. Use "bac", which needs more steps and no model.'
+                f"{len(state.letdowns)} real episodes that were checked, the policy missed over "
+                "half of the gain that the model had promised. Contacts, jumps and categories are "
+                'the usual causes. Use "bac", which needs more steps and no model.'
             )
         if state.is_exploring:
             return (

@@ -291,6 +291,7 @@ class Trainer:
         if self.budget.unit == "steps":
             kept_back = reserve(self.simulator.length, self._allowed) if self.is_reviewed else 0
             self.simulator.limit = self.budget.amount - kept_back
+            self.simulator.is_exact = self.journal.settings.is_frugal
 
     def _note_unfinished(self, lacking: float = 0.0) -> None:
         """Put the episodes since the last record in the journal."""

@@ -71,7 +71,7 @@ class Study(NamedTuple):
         for method in methods:
             method.check(shared)
         try:
-            found = probe(source, simulator, shared)
+            found = probe(source, simulator, shared, {x.is_frugal for x in methods} == {True})
         except SimulationError as error:
             raise jobs.TrainingError(f"The environment failed before any run. {error}") from error
         start = Progress(0, simulator.steps, simulator.episodes)

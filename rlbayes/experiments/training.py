@@ -280,7 +280,10 @@ def _run(
     elif fault := complaint(journal):
         jobs.warn(fault, jobs.TrainingWarning)
     if isinstance(source.env, Model) and not journal.interrupted:
-        for message in source.env.doubts(job.policy):
+        doubts = []
+        with suppress(Exception, KeyboardInterrupt):  # a look at the result must not lose it
+            doubts = source.env.doubts(job.policy)
+        for message in doubts:
             jobs.warn(message, ModelWarning)
     return job
 

@@ -1,7 +1,7 @@
 """From what a user has logged to a model."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,16 +12,12 @@ from rlbayes.models import fitting, logs, rewards
 from rlbayes.models.logs import Columns, Log
 from rlbayes.models.model import LEARNED, Model, ModelWarning
 from rlbayes.policies.spaces import Actions, Observations
-from rlbayes.rollouts.simulator import Episodes
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-DRAWS = 10
+DRAWS, TAIL = 10, 0.01
 
 
 def fit_model(
-    log: "pd.DataFrame | Episodes",
+    log: Any,
     observations: Sequence[Hashable] | None = None,
     actions: Sequence[Hashable] | None = None,
     reward: Hashable | rewards.Reward = None,
@@ -68,7 +64,7 @@ def fit_model(
     if logs.is_table(log):
         columns = Columns.given(*names)
         rows, _, interval = logs.read(log, columns)
-        columns = columns._replace(interval=interval)
+        columns = columns._replace(interval=interval, has_bounds=action_space is not None)
     elif any(name is not None for name in names):
         raise ValueError(
             "Traced episodes have no columns. Give only a reward function or horizon=."
@@ -78,6 +74,7 @@ def fit_model(
         rows = Log.of(log, log.actions, Observations(space).start)
     columns = columns or Columns.numbered(rows.observations.shape[1], rows.actions.shape[1])
     _check_size(rows, columns)
+    _check_precision(rows, columns)
     taken = Actions(_checked_space(rows, columns, action_space))
     unbounded = gym.spaces.Box(-np.inf, np.inf, rows.observations.shape[1:])
     seen, first = Observations(space or unbounded), np.flatnonzero(rows.is_linked)[:1]
@@ -87,9 +84,9 @@ def fit_model(
         rows = rows._replace(rewards=np.zeros(len(rows.rewards)))
 
     with jobs.one_blas_thread():
-        fit = fitting.fit(rows, seen, taken, DRAWS, rng)
+        fit = fitting.fit(rows, seen, taken, DRAWS, TAIL, rng)
     paid = function or (None if space is None and reward is None else LEARNED)
-    space, horizon = space or box(*fit.dynamics.limits), horizon or int(rows.lengths.max())
+    space, horizon = space or box(*fit.dynamics.bounds), horizon or int(rows.lengths.max())
     model = Model(fit, space, taken.space, horizon, columns, paid)
     if not model.is_compiled:
         jobs.warn(
@@ -117,6 +114,17 @@ def _check_size(rows: Log, columns: Columns) -> None:
         raise ValueError(
             f"The log has too few rows: {steps} whole steps of {list(columns.observations)}, where "
             f"a model needs {fitting.FEWEST_STEPS}. {cause}. Log more, or fill in empty cells."
+        )
+
+
+def _check_precision(rows: Log, columns: Columns) -> None:
+    both = np.hstack([rows.observations, rows.actions])[rows.is_linked]
+    widths = np.ptp(both, axis=0)
+    if (is_lost := (widths > 0) & (widths < 3e-5 * abs(both[0]))).any():
+        name, j = [*columns.observations, *columns.actions][is_lost.argmax()], is_lost.argmax()
+        raise ValueError(
+            f"The column {name!r} varies by only {widths[j]:.3g} around {both[0, j]:.6g}, which a "
+            "model's float32 cannot resolve. Subtract a constant from it."
         )
 
 

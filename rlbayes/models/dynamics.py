@@ -32,13 +32,23 @@ class Dynamics(NamedTuple):
     scale: np.ndarray
     stride: np.ndarray  # a typical change in each observation, in units of its scale
     seen: np.ndarray  # rows low and high: the log's range of observations and actions, standardised
-    limits: np.ndarray  # rows low and high: what no observation passes, in its own units
+    limits: np.ndarray  # rows low and high: what no observation passes, standardised
+    bounds: np.ndarray  # the same in its own units
     is_whole: np.ndarray  # whether each observation and action is a whole number
     starts: np.ndarray  # (start, input)
     weights: np.ndarray  # (draw, output, input, WIDTH)
     tree: np.ndarray  # see `noise.grow`
     noise: np.ndarray  # (draw, row, output)
     endings: np.ndarray  # a row for each terminal step: the observation after it, and its reward
+
+    @property
+    def near(self) -> int:
+        """How many numbers an observation and an action have together."""
+        return self.seen.shape[1]
+
+    @property
+    def history(self) -> int:
+        return self.starts.shape[1] // self.near
 
     def constants(self, is_curious: bool = False) -> np.ndarray:
         """One flat array: where each field begins and ends, two sizes, a flag, and the fields."""
@@ -48,12 +58,12 @@ class Dynamics(NamedTuple):
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """Rows of inputs up to the history, with the 1 and the rest added."""
-        near = inputs[:, : self.seen.shape[1]]
+        near = inputs[:, : self.near]
         return np.hstack([inputs, np.ones((len(inputs), 1)), near - near.clip(*self.seen)])
 
 
-_CENTER, _SCALE, _STRIDE, _SEEN, _LIMITS, _IS_WHOLE = range(6)
-_STARTS, _WEIGHTS, _TREE, _NOISE, _ENDINGS, _END, _INPUTS, _DRAWS, _IS_CURIOUS = range(6, 15)
+_CENTER, _SCALE, _STRIDE, _SEEN, _LIMITS, _BOUNDS, _IS_WHOLE = range(7)
+_STARTS, _WEIGHTS, _TREE, _NOISE, _ENDINGS, _END, _INPUTS, _DRAWS, _IS_CURIOUS = range(7, 16)
 
 
 @jit
@@ -70,12 +80,12 @@ def _pick(key: int, channel: int, count: int) -> int:
 def _show(b: Block, size: int) -> None:
     """Write the observations in their own units."""
     c = b.constants
-    center, scale, limits = _field(c, _CENTER), _field(c, _SCALE), _field(c, _LIMITS)
+    center, scale, bounds = _field(c, _CENTER), _field(c, _SCALE), _field(c, _BOUNDS)
     for j in range(size):
         is_whole, row = _field(c, _IS_WHOLE)[j], b.state[size + INPUTS + j]
         for i in range(b.n):
             shown = center[j] + scale[j] * row[i]
-            b.state[j, i] = clip(np.rint(shown) if is_whole else shown, limits[j], limits[size + j])
+            b.state[j, i] = clip(np.rint(shown) if is_whole else shown, bounds[j], bounds[size + j])
 
 
 @kernel(cache=True)
@@ -153,8 +163,7 @@ def step(b: Block) -> None:
         for j in range(near, inputs):  # the history moves back by a step
             state[j, i] = x[j - near]
         for j in range(size):
-            low, high = limits[j] - center[j], limits[size + j] - center[j]
-            state[j, i] = clip(x[j] + stride[j] * y[j], low / scale[j], high / scale[j])
+            state[j, i] = clip(x[j] + stride[j] * y[j], limits[j], limits[size + j])
             if inputs > near:
                 state[near + j, i] = (state[j, i] - x[j]) / stride[j] if stride[j] else 0
             x[j] = state[j, i]

@@ -1,5 +1,6 @@
 """From a table or from traced episodes to the rows that a model learns from."""
 
+import json
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Log(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
-    is_linked: np.ndarray  # whether the row is whole, and the next shows what came of it
+    goes_on: np.ndarray  # whether the action is known, and the next row is one step later
     is_first: np.ndarray  # of an episode
     is_terminal: np.ndarray
 
@@ -39,6 +40,15 @@ class Log(NamedTuple):
 
     def joined(self, later: "Log") -> "Log":
         return Log(*map(np.concatenate, zip(self, later, strict=True)))
+
+    @property
+    def is_seen(self) -> np.ndarray:
+        return ~np.isnan(self.observations).any(axis=1)
+
+    @property
+    def is_linked(self) -> np.ndarray:
+        """Whether a row is whole, and the next shows what came of it."""
+        return self.goes_on & self.is_seen & np.roll(self.is_seen, -1) & ~np.isnan(self.rewards)
 
     @property
     def time_limit(self) -> int:
@@ -61,7 +71,7 @@ class Log(NamedTuple):
     @property
     def ages(self) -> np.ndarray:
         """For each row, how many rows lead up to it with no gap."""
-        rows = np.arange(len(self.is_linked))
+        rows = np.arange(len(self.rewards))
         return rows - np.maximum.accumulate(rows * ~np.roll(self.is_linked, 1))
 
 
@@ -75,6 +85,7 @@ class Columns(NamedTuple):
     time: Any = None
     terminated: Any = None
     interval: float | None = None
+    has_bounds: bool = True  # whether the action space is the real one, and not the log's range
 
     @classmethod
     def given(cls, observations: Any, actions: Any, *others: Any) -> "Columns":
@@ -100,10 +111,8 @@ class Columns(NamedTuple):
         return [each for x in self.observations for each in (x, f"{x}_low", f"{x}_high")]
 
     def saved(self) -> dict[str, Any]:
-        """As JSON. A name that is not text is found again by its text."""
-        names = [[str(name) for name in group] for group in self[:2]]
-        names += [None if name is None else str(name) for name in self[2:-1]]
-        return dict(zip(self._fields, [*names, self.interval], strict=True))
+        """As JSON. A name that it cannot hold is found again by its text."""
+        return json.loads(json.dumps(self._asdict(), default=str))
 
 
 def is_table(log: Any) -> bool:
@@ -145,12 +154,10 @@ def read(table: "pd.DataFrame", names: Columns) -> tuple[Log, np.ndarray, float 
         is_early = is_flagged & has_action & ~is_last & np.roll(is_last | ~has_action, -1)
         is_terminal = (is_flagged & ~is_early) | np.roll(is_early, 1)
         is_last |= is_terminal
-    is_seen = ~np.isnan(observations).any(axis=1)
-    is_linked = is_seen & np.roll(is_seen, -1) & has_action & ~np.isnan(rewards) & ~is_last
     steps = np.diff(times[order], append=np.inf)
     interval = None if label is None else _interval(steps[~is_last], label, names.interval)
-    is_linked &= steps < (1 + 2 * JITTER) * (interval or 1)
-    log = Log(observations, actions, rewards, is_linked, np.roll(is_last, 1), is_terminal)
+    goes_on = has_action & ~is_last & (abs(steps / (interval or 1) - 1) <= JITTER)
+    log = Log(observations, actions, rewards, goes_on, np.roll(is_last, 1), is_terminal)
     return log, order, interval
 
 
@@ -233,7 +240,9 @@ def _interval(steps: np.ndarray, label: str, wanted: float | None) -> float | No
         )
     usual = float(np.quantile(steps, 0.5, method="lower"))
     is_usual = abs(steps / usual - 1) <= JITTER
-    if is_usual.mean() < 0.75 or np.mean(~is_usual & (steps < (1 + 2 * JITTER) * usual)) > 0.05:
+    is_near = ~is_usual & (steps < (1 + 2 * JITTER) * usual)  # neither a step nor a gap
+    in_a_row = np.diff(np.flatnonzero(is_usual), prepend=-1, append=len(steps)).max() - 1
+    if is_usual.mean() < 0.7 or is_near.mean() > 0.05 or in_a_row >= 10:
         raise ValueError(
             f"{label} is uneven: rows are from {steps.min():.4g} to {steps.max():.4g} apart. "
             "Put the log on an even grid first, as with pandas's resample."

@@ -1,5 +1,7 @@
 """The model as users hold it: an environment that also knows how far it can be trusted."""
 
+import math
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
@@ -8,11 +10,12 @@ import numpy as np
 from rlbayes import checks, jobs, storage
 from rlbayes._engine import compile_kernel
 from rlbayes.compiled import StandAloneEnv, box, is_plain
-from rlbayes.models import dynamics, fitting, logs, rewards
+from rlbayes.models import dynamics, logs, rewards
 from rlbayes.models.dynamics import INPUTS, START
-from rlbayes.models.fitting import Fit, FreeRun
+from rlbayes.models.fit import Fit, FreeRun, inputs
 from rlbayes.models.logs import Columns, Log
 from rlbayes.policies import spaces
+from rlbayes.policies.policy import BasePolicy
 from rlbayes.policies.spaces import Actions, Observations
 from rlbayes.rollouts.api import evaluate
 from rlbayes.rollouts.simulator import Episodes
@@ -21,7 +24,7 @@ from rlbayes.stats import Estimate
 if TYPE_CHECKING:
     import pandas as pd
 
-FORECASTS = 200  # runs behind a forecast's band
+FORECASTS, TAIL = 200, 5  # runs behind a forecast, and those at or beyond each end of its band
 MOST_DOUBT = 1.0  # of `Fit.doubt`
 POOR = 0.9  # of the error of the forecast that nothing changes
 LEARNED, DISAGREEMENT = "learned", "disagreement"  # rewards that are not a function
@@ -52,14 +55,18 @@ class Model(StandAloneEnv):
         super().__init__(
             dynamics.reset,
             dynamics.step,
-            box(*found.limits),
+            box(*found.bounds),
             action_space,
             hidden_rows=INPUTS + found.starts.shape[1],
             constants=found.constants(reward == DISAGREEMENT),
             info={"start": self._seen.size + START},
         )
-        self.observation_space, self.horizon, self.history = observation_space, horizon, fit.history
-        self.fit, self.reward = fit, reward
+        self.observation_space, self.horizon, self.history = (
+            observation_space,
+            horizon,
+            found.history,
+        )
+        self.fit, self.reward, self._is_plain = fit, reward, is_plain(observation_space)
         self.columns = columns or Columns.numbered(self._seen.size, len(Actions(action_space).low))
         self._compile()
 
@@ -67,7 +74,7 @@ class Model(StandAloneEnv):
         step = compile_kernel(dynamics.step)
         if callable(self.reward):
             paying = rewards.step_with(self.reward, self._seen.size, self.action_space)
-            self.is_compiled = bool(paying) and is_plain(self.observation_space)
+            self.is_compiled = bool(paying) and self._is_plain
             step = paying if paying and self.is_compiled else step
         self.kernels = compile_kernel(dynamics.reset), step
 
@@ -78,23 +85,29 @@ class Model(StandAloneEnv):
         vars(self).update(state)
         self._compile()
 
-    def fresh(self) -> Self:
+    def _check_reward(self) -> None:
         if self.reward is None:
             raise ValueError(
                 "This model has no reward, so it can only forecast. Give fit_model reward= or, "
                 "since a file holds no code, pass the function again: rb.load(path, reward=...)."
             )
+
+    def fresh(self) -> Self:
+        self._check_reward()
         return super().fresh()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        before = None if self.is_compiled else self._observation()
-        observation, reward, *rest = super().step(action)
-        if callable(self.reward) and not self.is_compiled:
+        self._check_reward()
+        before = self._observation()
+        observation, reward, terminated, truncated, info = super().step(action)
+        if callable(self.reward) and not (self.is_compiled and math.isfinite(reward)):
             taken = self._block.action[:, 0].astype(self.action_space.dtype)
             reward = rewards.paid(self.reward, before, taken.reshape(self.action_space.shape)[()])
-        return observation, reward, rest[0], rest[1], rest[2]
+        return observation, reward, terminated, truncated, info
 
     def _observation(self) -> Any:
+        if self._is_plain:
+            return super()._observation()
         return self._seen.rebuilt(self.state[None, : self._seen.size])[0]
 
     def altered(self, **changes: Any) -> "Model":
@@ -102,6 +115,12 @@ class Model(StandAloneEnv):
         fit = self.fit._replace(dynamics=self.fit.dynamics._replace(**changes))
         spaces = self.observation_space, self.action_space
         return Model(fit, *spaces, self.horizon, self.columns, self.reward)
+
+    @property
+    def draws(self) -> list["Model"]:
+        """An environment for each draw of the dynamics: one way that the world may be."""
+        pairs = zip(self.fit.dynamics.weights, self.fit.dynamics.noise, strict=True)
+        return [self.altered(weights=weights[None], noise=noise[None]) for weights, noise in pairs]
 
     def value(self, policy: Any, *, deterministic: bool = False, seed: int = 0) -> Estimate:
         """The policy's return in the real world, with a 95% interval.
@@ -116,18 +135,16 @@ class Model(StandAloneEnv):
         """
         from scipy import stats
 
+        if len(self.fit.dynamics.weights) == 1:
+            raise ValueError("One draw has no interval. Use the whole model, or rb.evaluate.")
         for message in self.doubts(policy, deterministic):
             jobs.warn(message, ModelWarning)
-        found, is_fast = self.fit.dynamics, self.is_compiled and getattr(policy, "is_compiled", 0)
-        episodes = int(np.clip((400_000 if is_fast else 20_000) // self.horizon, 4, 2000))
-        options = {"episodes": episodes, "seed": seed, "deterministic": deterministic}
-        table = []
-        for weights, noise in zip(found.weights, found.noise, strict=True):
-            draw = self.altered(weights=weights[None], noise=noise[None])
-            played = evaluate(policy, draw, **options, metrics=None if table else ["start"])
-            if not table:
-                starts = np.unique(played.metrics["start"] / played.lengths, return_inverse=True)[1]
-            table.append(played.returns)
+        is_fast = self.is_compiled and getattr(policy, "is_compiled", False)
+        episodes = int(np.clip((400_000 if is_fast else 10_000) // self.horizon, 4, 2000))
+        play = partial(evaluate, policy, episodes=episodes, seed=seed, deterministic=deterministic)
+        first = play(self.draws[0], metrics=["start"])
+        table = [first.returns, *(play(draw).returns for draw in self.draws[1:])]
+        starts = np.unique(first.metrics["start"] / first.lengths, return_inverse=True)[1]
 
         def width(sample: np.ndarray, share: float) -> float:
             size = len(sample)
@@ -144,7 +161,9 @@ class Model(StandAloneEnv):
 
     def doubts(self, policy: Any = None, deterministic: bool = False) -> list[str]:
         """Why the model should not be trusted under this policy or, with none, under most."""
-        fit, found = self.fit, []
+        fit, found = self.fit, list[str]()
+        if len(fit.dynamics.weights) == 1:  # one of `draws` has nothing to disagree with
+            return found
         if fit.scores.min() > np.log(POOR):
             found.append(
                 "The model predicts poorly: on held-out rows it does about as well as the forecast "
@@ -167,40 +186,43 @@ class Model(StandAloneEnv):
     def _doubt(self, policy: Any, deterministic: bool) -> float:
         episodes = int(np.clip(10_000 // self.horizon, 2, 100))
         played = evaluate(policy, self, episodes=episodes, deterministic=deterministic, trace=True)
-        log = Log.of(played, played.actions, self._seen.start)
-        history = int(min(self.history, played.lengths.max()))
+        # Anything of ours is clipped to the log's range in the real world too. A function is not.
+        is_clipped = self.columns.has_bounds or isinstance(policy, BasePolicy)
+        log = Log.of(played, played.actions if is_clipped else played.choices, self._seen.start)
+        found, history = self.fit.dynamics, int(min(self.history, played.lengths.max()))
         rows = np.flatnonzero(log.is_linked & (log.ages >= history - 1))
-        x = fitting.inputs(self.fit.dynamics, log, rows[:: 1 + len(rows) // 4000], history)
-        return self.fit.doubt(
-            np.pad(x, [(0, 0), (0, self.fit.dynamics.starts.shape[1] - x.shape[1])])
-        )
+        x = inputs(found, log, rows[:: 1 + len(rows) // 4000], history)
+        return self.fit.doubt(np.pad(x, [(0, 0), (0, (self.history - history) * found.near)]))
 
     def forecast(self, log: "pd.DataFrame | Episodes", *, seed: int = 0) -> "pd.DataFrame":
         """Run free on another log's actions, from the first rows of each episode and after a gap.
 
         Returns:
             On the log's index, a column for each observation, such as T, and the ends of its 95%
-            band, T_low and T_high. The band includes the noise. The first `history` rows are the
-            log's own. A row with no observation to start from is empty.
+            band, T_low and T_high. The band includes the noise. The first `history` rows of a run
+            are the log's own. Later observations are not used, and may be empty.
         """
         import pandas as pd
 
         rows, order, index = self.read(log)
         rng, draws = checks.generator(seed, checks.Stream.EPISODES), len(self.fit.dynamics.weights)
         bands = np.repeat(rows.observations[..., None], 3, axis=2)
-        for first in np.flatnonzero(rows.is_linked & (rows.ages == self.history - 1)):
-            starts, row = np.full(FORECASTS, first), first
-            run = FreeRun(self.fit.dynamics, rows, starts, np.arange(FORECASTS) % draws)
-            while rows.is_linked[row]:
+        run, row = FreeRun(self.fit.dynamics, np.arange(FORECASTS) % draws), 0
+        for first in np.flatnonzero(rows.is_seen & (rows.ages == self.history - 1)):
+            if first < row:  # a run is already under way
+                continue
+            run.begin(rows, np.array([row := int(first)]))
+            while rows.goes_on[row]:
                 keys = rng.integers(2**32, size=FORECASTS, dtype=np.uint32)
                 spread = np.sort(run.step(rows.actions[row, None], keys), axis=0)
-                row, tail = row + 1, FORECASTS // 40
-                bands[row] = np.array([spread.mean(axis=0), spread[tail - 1], spread[-tail]]).T
+                row += 1
+                bands[row] = np.array([spread.mean(axis=0), spread[TAIL - 1], spread[-TAIL]]).T
+            row += 1
         table = np.full((len(index), bands[0].size), np.nan)
         table[order] = (bands + self._seen.start[:, None]).reshape(len(order), -1)
         return pd.DataFrame(table, index, self.columns.of_a_forecast())
 
-    def read(self, log: "pd.DataFrame | Episodes") -> tuple[Log, np.ndarray, "pd.Index"]:
+    def read(self, log: Any) -> tuple[Log, np.ndarray, "pd.Index"]:
         """Another log's rows, their places in it, and its index."""
         import pandas as pd
 

@@ -44,14 +44,14 @@ def step_with(reward: Reward, size: int, action_space: gym.Space[Any]) -> Kernel
         for i in range(b.n):
             observation[:], action[:] = b.state[:size, i], b.action[:, i]
             try:
-                b.reward[i] = np.asarray(function(observation, form(action))).item()
+                b.reward[i] = np.asarray(fast(observation, form(action))).item()
             except Exception:  # which could not pass through the driver
                 b.reward[i] = np.nan
         advance(b)
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            function = careful_copy(numba.njit(getattr(reward, "py_func", reward)))
+            fast = careful_copy(numba.njit(getattr(reward, "py_func", reward)))
             compiled = numba.njit(KERNEL, **OPTIONS)(step)
         _COMPILED[case] = Kernel(compiled, compiled, repr(case))
     except Exception:  # Numba has many kinds, for the many things that it lacks

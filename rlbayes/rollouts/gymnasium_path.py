@@ -125,10 +125,9 @@ class GymnasiumSimulator(Simulator):
             # 31 bits suit every way of seeding that an environment may use inside.
             observation, info = self._reset(int(batch.keys.flat[job % batch.keys.size]) >> 33)
             self._mention_mask(info)
-            cut = batch.cut
-            if cut:  # one that cannot be left early is cut only by the cap, when no other follows
-                left = max(self.limit - self.steps, 1)
-                cut = int(min(cut if self._can_cut else checks.MAX_EPISODE_STEPS, left))
+            cut = batch.cut * self._can_cut
+            if self.is_exact and self.limit - self.steps < (cut or math.inf):
+                cut = int(self.limit - self.steps)  # no reset comes after this one
             longest = cut or self._longest
             while not (terminated or truncated):
                 if length == longest:
@@ -166,7 +165,7 @@ class GymnasiumSimulator(Simulator):
                 raise
             self._can_cut = False
             for _ in range(checks.MAX_EPISODE_STEPS):
-                if self.steps >= self.limit - 1:
+                if self.is_exact and self.steps >= self.limit - 1:
                     self._left_open.append((env, action))
                     raise OutOfSteps(self.length) from None
                 self.steps += 1

@@ -52,7 +52,7 @@ def walk(
     rng, seen, outcomes = checks.generator(seed, checks.Stream.PROBE), b"", b""
     with _seeded_globals(seed):
         for _ in range(steps // 8):
-            if simulator.steps >= simulator.limit:
+            if simulator.steps + simulator.is_exact * (steps - 1) >= simulator.limit:
                 raise OutOfSteps(steps)
             cut = GymnasiumSimulator(gym.wrappers.TimeLimit(layers(simulator.env)[depth], steps))
             keys, theta = checks.episode_keys(rng, 1), np.zeros(policy.network.size)

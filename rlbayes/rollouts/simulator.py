@@ -166,6 +166,7 @@ class Simulator(abc.ABC):
     def __init__(self) -> None:
         self.steps = self.episodes = self.logged = 0
         self.limit = math.inf  # no episode begins once `steps` has reached it
+        self.is_exact = False  # whether no episode may pass it, either. The caller must cut them.
         self.log: list[Logged] | None = None
         self.past: deque[Logged] = deque()
         self.past_counts = 0, 0  # the steps and the episodes at the end of `past`
