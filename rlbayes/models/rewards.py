@@ -52,7 +52,8 @@ def step_with(reward: Reward, size: int, action_space: gym.Space[Any]) -> Kernel
     try:
         with warnings.catch_warnings(action="ignore"):
             fast = careful_copy(numba.njit(getattr(reward, "py_func", reward)))
-            compiled = numba.njit(KERNEL, **OPTIONS)(step)
+            compiled = numba.njit(**OPTIONS)(step)
+            compiled.compile(KERNEL)
         _COMPILED[case] = Kernel(compiled, compiled, repr(case))
     except Exception:  # Numba has many kinds, for the many things that it lacks
         _COMPILED[case] = None
