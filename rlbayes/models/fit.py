@@ -10,7 +10,7 @@ from rlbayes.models.dynamics import DRAW, INPUTS, Dynamics
 from rlbayes.models.logs import Log
 from rlbayes.models.regression import predict
 
-HARMLESS = 0.03  # an error this small, beside a typical change, raises no doubt
+HARMLESS = 0.1  # an error this small, beside a typical change, raises no doubt
 
 
 class Fit(NamedTuple):
