@@ -8,8 +8,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import rlbayes as rb
+
 MDP = "rlbayes/RandomMDP-v0"
 NORMAL = statistics.NormalDist()
+
+
+def brief(name):
+    """An algorithm by name, but with a short search if it has one in a model."""
+    return rb.ModelBased(search_steps=20_000) if name == "model-based" else name
 
 
 def as_function(name, **kwargs):

@@ -31,10 +31,11 @@ class ModelState(NamedTuple):
     log: Log
     fit: Fit
     time_limit: int  # the environment's, or 0 until it shows
-    candidates: np.ndarray  # the policy that each round checked
-    ceilings: np.ndarray  # what each earned, if that was a letdown; otherwise infinity
+    candidates: np.ndarray  # the policy that each round checked, the latest first
+    ceilings: np.ndarray  # the most that each is credited with, after its real episode
     letdowns: np.ndarray  # of the latest episodes that were checked
     is_exploring: bool = False
+    keeps_start: bool = False
 
 
 class Trial(NamedTuple):
@@ -78,12 +79,13 @@ class ModelBased(Algorithm):
         left, size = simulator.limit - simulator.steps, policy.network.size
         if left <= FEWEST_STEPS:
             raise OutOfSteps(FEWEST_STEPS + 1 - left)
-        player, members = policy, rng.normal(size=(FIRST_EPISODES, size))
-        if policy.has_scores:
-            player = random_policy(policy)
-            members = player.members
+        player: Any = random_policy(policy)
+        if policy.has_priors:  # another draw at each step, or the action would follow from the rest
+            player = policy.averaged(rng.normal(size=(100, size)))
         steps = int(max(min(self.first_steps, left / 2), FEWEST_STEPS))
-        trials = _play(simulator, player, members, steps, -(-steps // FIRST_EPISODES), rng)
+        trials = _play(
+            simulator, player, player.members, steps, math.ceil(steps / FIRST_EPISODES), rng
+        )
         log, limit, none = _logged(trials, player), _time_limit(trials, simulator), np.empty(0)
         fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng)
         return ModelState(policy.parameters, log, fit, limit, np.empty((0, size)), none, none)
@@ -92,58 +94,65 @@ class ModelBased(Algorithm):
         self, state: ModelState, simulator: Simulator, policy: Policy, rng: np.random.Generator
     ) -> tuple[ModelState, Report]:
         model = self.model(state, policy)
-        steps, horizon = self._round(state, simulator, model.horizon), model.horizon
-        is_last = simulator.steps + steps >= simulator.limit
-        effort = self.search_steps * (LAST_EFFORT if is_last else 1)
-        planner = Planner(model, state.log, policy, effort, rng)
+        steps = self._round(state, simulator, model.horizon, policy.is_trained)
+        effort = LAST_EFFORT if simulator.steps + steps >= simulator.limit else 1
+        planner = Planner(model, state.log, policy, effort * self.search_steps, rng)
         found = planner.search(state.parameters)
-        is_exploring = not planner.beats_constants(found[0])
+        is_exploring = not (policy.is_trained or planner.beats_constants(found[0]))
         if policy.is_trained and not len(state.candidates):
-            found[0], is_exploring = policy.parameters, False
+            found[0] = policy.parameters
 
-        own = -(-steps // 5) if is_exploring else steps
+        own = math.ceil(steps / 5) if is_exploring else steps
         trials = _play(simulator, policy, found, own, own, rng)
         promised, chance = np.transpose([_promise(planner, x) for x in trials[:CHECKED]])
         earned = np.array([trial.played.returns.item() for trial in trials[:CHECKED]])
         letdowns = promised - earned > LETDOWN * abs(promised - chance) + 1e-3 * abs(earned)
         if own < steps:
-            explorers = planner.explore(min(steps - own, horizon))
+            explorers = planner.explore(min(steps - own, model.horizon))
             trials += _play(simulator, policy, explorers, steps - own, steps, rng)
 
-        log, first = state.log.joined(_logged(trials, policy)), trials[0].played
-        length = first.lengths.item()
-        whole = earned[0] * (1 if first.terminated.item() else horizon / length)
+        log = state.log.joined(_logged(trials, policy))
+        ceiling = _ceiling(trials[0], model.horizon, letdowns[0], policy.is_trained)
         state = state._replace(
             log=log,
             fit=fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng),
             time_limit=state.time_limit or _time_limit(trials, simulator),
-            candidates=np.vstack([found[0], state.candidates]),  # the latest wins a tie
-            ceilings=np.append(whole if letdowns[0] else math.inf, state.ceilings),
+            candidates=np.vstack([found[0], state.candidates]),
+            ceilings=np.append(ceiling, state.ceilings),
             letdowns=np.append(letdowns, state.letdowns)[:REMEMBERED],
             is_exploring=is_exploring,
         )
-        planner = Planner(self.model(state, policy), log, policy, self.search_steps, rng)
-        values = np.minimum(planner.values(state.candidates), state.ceilings)
-        report = {"mean_return": earned[0], "promised_return": promised[0], "length": length}
-        report["exploring"] = is_exploring
-        return state._replace(parameters=state.candidates[values.argmax()]), report
+        report = {"mean_return": earned[0], "length": trials[0].played.lengths.item()}
+        report |= {"promised_return": promised[0], "exploring": is_exploring}
+        return self._with_best(state, policy, rng), report
 
-    def _round(self, state: ModelState, simulator: Simulator, horizon: int) -> int:
+    def _with_best(self, state: ModelState, policy: Policy, rng: np.random.Generator) -> ModelState:
+        """Rate the candidates in the latest model. A trained start has the benefit of any doubt."""
+        planner = Planner(self.model(state, policy), state.log, policy, self.search_steps, rng)
+        rated = planner.values(state.candidates)
+        values = np.minimum(rated, state.ceilings)
+        keeps = policy.is_trained and max(rated[-1], state.ceilings[-1]) >= values.max()
+        best = state.candidates[-1 if keeps else values.argmax()]
+        return state._replace(parameters=best, keeps_start=bool(keeps))
+
+    def _round(self, state: ModelState, simulator: Simulator, horizon: int, is_whole: bool) -> int:
         """The next round's steps. The last is short, since no search comes after it."""
         left = simulator.limit - simulator.steps
         if left < 1:
             raise OutOfSteps(SHORTEST_ROUND)
         steps = np.clip(self.growth * state.log.is_linked.sum(), SHORTEST_ROUND, LONGEST_ROUND)
-        last = min(horizon, simulator.limit / 10)
+        last = horizon if is_whole else min(horizon, simulator.limit / 10)
+        steps = max(steps, horizon * is_whole)
         if left < 1.3 * steps + last:
             steps = left - last if left > 2 * last else left
         return math.ceil(steps)
 
-    def model(self, state: ModelState, policy: Policy) -> Model:
-        """The model in a state."""
-        log = state.log
-        horizon = state.time_limit or log.time_limit or max(UNKNOWN_HORIZON, 2 * log.lengths.max())
-        return Model(state.fit, policy.observations.space, policy.actions.space, int(horizon))
+    def model(self, state: ModelState, policy: Policy, looks_ahead: bool = True) -> Model:
+        """The model in a state. With no known time limit, it may look past the longest episode."""
+        longest = int(state.log.lengths.max())
+        guess = max(UNKNOWN_HORIZON, 2 * longest) if looks_ahead else longest
+        horizon = state.time_limit or state.log.time_limit or guess
+        return Model(state.fit, policy.observations.space, policy.actions.space, horizon)
 
     def observed(self, state: ModelState) -> np.ndarray:
         return state.log.observations
@@ -155,6 +164,11 @@ class ModelBased(Algorithm):
                 f"{len(state.letdowns)} real episodes that were checked, the policy missed over "
                 "half of the gain that the model had promised. Contacts, jumps and categories are "
                 'the usual causes. Use "bac", which needs more steps and no model.'
+            )
+        if state.keeps_start:
+            return (
+                "No policy beat yours both in the model and in a whole real episode, so run.policy "
+                "is the one that you gave. To refine it, allow steps for many whole episodes."
             )
         if state.is_exploring:
             return (
@@ -179,6 +193,17 @@ def _play(
 def _promise(planner: Planner, trial: Trial) -> tuple[float, float]:
     """What the model expects of the trial, and of random actions in its place."""
     return planner.expected(trial.theta, trial.played.observations[0], trial.cut)
+
+
+def _ceiling(trial: Trial, horizon: int, is_letdown: bool, must_be_whole: bool) -> float:
+    """A real return counts against a policy if it was a letdown, or must beat a trained start."""
+    played = trial.played
+    share = (
+        1 if played.lengths.item() < trial.cut or played.terminated else min(trial.cut / horizon, 1)
+    )
+    if must_be_whole:
+        return played.returns.item() if share == 1 else -math.inf
+    return played.returns.item() / share if is_letdown else math.inf
 
 
 def _logged(trials: list[Trial], policy: Policy) -> Log:

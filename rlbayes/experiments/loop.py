@@ -304,6 +304,7 @@ class Trainer:
     def _watch(self, batch: Batch, first: int, part: Episodes) -> None:
         is_due = time.perf_counter() - self._clock >= self._next_tick
         can_replay = batch.policy.actions is self.journal.start.actions
+        can_replay &= not batch.policy.is_average
         if can_replay and (self._is_slow or is_due):  # where steps are cheap, a sample must do
             may_change = self.callback or self.source.is_object
             is_stale = may_change and self.simulator.episodes % RECENT < len(part.lengths)

@@ -102,13 +102,16 @@ class Run:
 
     @cached_property
     def model(self) -> Model:
-        """The latest model of "model-based", as `fit_model` would give it, but with five draws."""
+        """The latest model of "model-based", as `fit_model` would give it, but with five draws.
+
+        Its horizon is the time limit or, if none has shown yet, the longest episode so far.
+        """
         state = self._journal.position.state
         if not isinstance(self.settings, ModelBased) or state is None:
             raise AttributeError(
-                'Only "model-based" has a model, once it has played. See fit_model.'
+                'Only "model-based" has a model, after its first steps. See fit_model.'
             )
-        return self.settings.model(state, self._start)
+        return self.settings.model(state, self._start, looks_ahead=False)
 
     def save(self, path: storage.PathLike) -> None:
         """Write the run to one .npz file, which `load` reads."""

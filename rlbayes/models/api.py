@@ -8,9 +8,10 @@ import numpy as np
 
 from rlbayes import checks, jobs
 from rlbayes.compiled import box
-from rlbayes.models import fitting, logs, rewards
-from rlbayes.models.logs import Columns, Log
+from rlbayes.models import fitting, rewards, tables
+from rlbayes.models.logs import Log
 from rlbayes.models.model import LEARNED, Model, ModelWarning
+from rlbayes.models.tables import Columns
 from rlbayes.policies.spaces import Actions, Observations
 
 DRAWS, TAIL = 10, 0.01
@@ -58,12 +59,12 @@ def fit_model(
         checks.generator(seed, checks.Stream.MODEL),
         reward if callable(reward) else None,
     )
-    horizon = None if horizon is None else checks.whole("horizon", horizon, 1, logs.MOST_ROWS)
+    horizon = None if horizon is None else checks.whole("horizon", horizon, 1, tables.MOST_ROWS)
     names = observations, actions, None if function else reward, episode, time, terminated
     space, columns = None, None
-    if logs.is_table(log):
+    if tables.is_table(log):
         columns = Columns.given(*names)
-        rows, _, interval = logs.read(log, columns)
+        rows, _, interval = tables.read(log, columns)
         columns = columns._replace(interval=interval, has_bounds=action_space is not None)
     elif any(name is not None for name in names):
         raise ValueError(
@@ -91,7 +92,8 @@ def fit_model(
     if not model.is_compiled:
         jobs.warn(
             "Numba cannot compile the reward, so the model will run in Python, about a hundred "
-            "times slower. Use only arithmetic and NumPy in it, or make the reward a column."
+            "times slower. Work on single numbers, such as observation[0], with arithmetic, abs, "
+            "min, max and NumPy's functions like exp. Or make the reward a column."
         )
     for message in model.doubts():
         jobs.warn(message, ModelWarning)
@@ -137,14 +139,13 @@ def _checked_space(rows: Log, columns: Columns, space: Any) -> gym.Space[Any]:
     taken = Actions(space)
     if len(taken.levels) != len(columns.actions):
         raise ValueError(f"{space} does not have one number for each of {list(columns.actions)}.")
-    # A Box may be narrower than the log, to keep policies well inside it.
-    is_outside = (low < taken.low) | (high > taken.high) | (actions != np.rint(actions)).any(axis=0)
-    if taken.is_continuous:
-        is_outside = (high < taken.low) | (low > taken.high)
+    slack = 0.01 * (high - low) * taken.is_continuous  # for rounding
+    is_outside = (low < taken.low - slack) | (high > taken.high + slack)
+    is_outside |= (actions != np.rint(actions)).any(axis=0) & (not taken.is_continuous)
     if is_outside.any():
         j = is_outside.argmax()
         raise ValueError(
             f"The column {columns.actions[j]!r} runs from {low[j]:g} to {high[j]:g}, and those are "
-            f"not actions of {space}. Convert the column, or give another action_space."
+            f"not actions of {space}. Convert or clip the column, or give another action_space."
         )
     return space

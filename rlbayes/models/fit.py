@@ -10,6 +10,7 @@ from rlbayes.models.dynamics import DRAW, INPUTS, Dynamics
 from rlbayes.models.logs import Log
 from rlbayes.models.regression import predict
 
+POOR = 0.9  # of a naive forecast's error
 HARMLESS = 0.1  # an error this small, beside a typical change, raises no doubt
 
 
@@ -28,12 +29,20 @@ class Fit(NamedTuple):
     def is_linear(self) -> bool:
         return not self.dynamics.weights[:, : len(self.dynamics.stride), -1].any()
 
-    @property
-    def scores(self) -> np.ndarray:
+    def scores(self, most: Any = np.inf) -> np.ndarray:
         """For each span, the mean logarithm of the error's share of the baseline's, down to 1%."""
-        moves = self.baseline[0] > 0
-        shares = self.errors[:, moves] / self.baseline[:, moves] if moves.any() else np.ones((1, 1))
+        moves, baseline = self.baseline[0] > 0, np.minimum(self.baseline, most)
+        shares = self.errors[:, moves] / baseline[:, moves] if moves.any() else np.ones((1, 1))
         return np.log(shares + 0.01).mean(axis=1)
+
+    @property
+    def is_poor(self) -> bool:
+        """Whether it hardly beats both the last observation and their mean, as forecasts.
+
+        One step is enough to clear it, since no free run can follow an unstable plant for long.
+        """
+        scores = self.scores(self.dynamics.scale[: len(self.dynamics.stride)])
+        return bool(min(scores[0], scores.mean()) > np.log(POOR))
 
     def doubt(self, rows: np.ndarray) -> float:
         """The draws' disagreement at these inputs, in units of their error on held-out rows."""

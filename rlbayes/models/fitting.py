@@ -41,17 +41,24 @@ def fit(
     episodes that ran away. They do not set the units, and count for little.
     """
     fitter = Fitter(log, seen, taken, draws, tail, rng)
-
-    def best(*candidates: Fit) -> Fit:
-        least = min(each.scores.mean() for each in candidates)
-        return next(each for each in candidates if each.scores.mean() <= least + WORTH)
-
-    linear = best(*(fitter.candidate(history, 0) for history in fitter.histories))
+    linear = _best([fitter.candidate(history, 0) for history in fitter.histories])
     candidates, history = [linear, fitter.candidate(1, UNITS)], linear.dynamics.history
     # If hidden units halve the error, the history was only standing in for them.
-    if history > 1 and np.mean(candidates[1].scores - linear.scores) > -np.log(2):
+    if history > 1 and np.mean(candidates[1].scores() - linear.scores()) > -np.log(2):
         candidates.append(fitter.candidate(history, UNITS))
-    return fitter.completed(best(*candidates))
+    return fitter.completed(_best(candidates))
+
+
+def _best(candidates: list[Fit]) -> Fit:
+    """The first that is about as good as any in a free run.
+
+    To replace the very first, one must also win a single step, because under a controller the
+    logged actions betray the later observations to a free run.
+    """
+    scores = np.array([each.scores() for each in candidates])
+    means = np.where(scores[:, 0] < scores[0, 0] - WORTH / 3, scores.mean(axis=1), np.inf)
+    means[0] = scores[0].mean()
+    return candidates[np.argmax(means <= means.min() + WORTH)]
 
 
 class Fitter:
@@ -185,7 +192,7 @@ class Fitter:
         held_out = residuals[self.stretches[is_usable] % FOLDS, np.arange(len(x))]
         step_errors = np.sqrt(np.average(held_out**2, axis=0, weights=calm))
         whole = chosen._replace(dynamics=found, step_errors=step_errors)
-        return whole._replace(action_doubt=whole.doubt(self._nudged(x)))
+        return whole._replace(action_doubt=whole.doubt(self._nudged(x, calm)))
 
     def _weights(self, chosen: Fit) -> np.ndarray:
         size, history = self.size, chosen.dynamics.history
@@ -201,9 +208,9 @@ class Fitter:
         weights[:, :, -1 - self.near : -1, 0] = beyond - beyond.mean(axis=0)
         return weights
 
-    def _nudged(self, x: np.ndarray) -> np.ndarray:
+    def _nudged(self, x: np.ndarray, calm: np.ndarray) -> np.ndarray:
         """Some of the rows, with each action moved by about a standard deviation."""
-        x = x[self.rng.integers(len(x), size=500)]
+        x = self.rng.choice(x, 500, p=calm / calm.sum())
         actions = x[:, self.size : self.near]
         inward = np.where(actions > self.blank.seen[:, self.size :].mean(axis=0), -1, 1)
         actions += inward * abs(self.rng.normal(size=actions.shape))
@@ -215,9 +222,7 @@ class Fitter:
         That action is the one, of a few in the log, that best explains the episode's first steps.
         """
         log, size, near, is_linked = self.log, self.size, self.near, self.log.is_linked
-        linked, lags = np.flatnonzero(is_linked), x.shape[1] // near - 1
-        rows = linked[np.diff(log.is_first.cumsum()[linked], prepend=0) > 0]
-        rows = self.rng.permutation(rows)[:MOST_STARTS]
+        rows, lags = self.rng.permutation(log.starts)[:MOST_STARTS], x.shape[1] // near - 1
         held = np.vstack([x[self.rng.integers(len(x), size=32), size:near], found.seen[:, size:]])
         pasts = np.tile(np.hstack([np.zeros((len(held), size)), held]), lags)
         errors, live = np.zeros((len(rows), len(pasts))), np.arange(len(rows))

@@ -10,10 +10,11 @@ import numpy as np
 from rlbayes import checks, jobs, storage
 from rlbayes._engine import compile_kernel
 from rlbayes.compiled import StandAloneEnv, box, is_plain
-from rlbayes.models import dynamics, logs, rewards
+from rlbayes.models import dynamics, rewards, tables
 from rlbayes.models.dynamics import INPUTS, START
 from rlbayes.models.fit import Fit, FreeRun, inputs
-from rlbayes.models.logs import Columns, Log
+from rlbayes.models.logs import Log
+from rlbayes.models.tables import Columns
 from rlbayes.policies import spaces
 from rlbayes.policies.policy import BasePolicy
 from rlbayes.policies.spaces import Actions, Observations
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 FORECASTS, TAIL = 200, 5  # runs behind a forecast, and those at or beyond each end of its band
 MOST_DOUBT = 1.0  # of `Fit.doubt`
-POOR = 0.9  # of the error of the forecast that nothing changes
 LEARNED, DISAGREEMENT = "learned", "disagreement"  # rewards that are not a function
 
 
@@ -164,10 +164,11 @@ class Model(StandAloneEnv):
         fit, found = self.fit, list[str]()
         if len(fit.dynamics.weights) == 1:  # one of `draws` has nothing to disagree with
             return found
-        if fit.scores.min() > np.log(POOR):
+        if fit.is_poor:
             found.append(
                 "The model predicts poorly: on held-out rows it does about as well as the forecast "
-                "that nothing changes. Log more, vary the actions more, or add observations."
+                "that nothing changes, or that all is average. Log more, vary the actions more, or "
+                "add observations."
             )
         if policy is None and fit.action_doubt > MOST_DOUBT:
             found.append(
@@ -208,7 +209,12 @@ class Model(StandAloneEnv):
         rng, draws = checks.generator(seed, checks.Stream.EPISODES), len(self.fit.dynamics.weights)
         bands = np.repeat(rows.observations[..., None], 3, axis=2)
         run, row = FreeRun(self.fit.dynamics, np.arange(FORECASTS) % draws), 0
-        for first in np.flatnonzero(rows.is_seen & (rows.ages == self.history - 1)):
+        if not len(firsts := np.flatnonzero(rows.is_seen & (rows.ages == self.history - 1))):
+            raise ValueError(
+                f"A forecast starts from {self.history} whole rows in a row, and the log has none. "
+                f"Fill in {[*self.columns.observations, *self.columns.actions]}."
+            )
+        for first in firsts:
             if first < row:  # a run is already under way
                 continue
             run.begin(rows, np.array([row := int(first)]))
@@ -226,8 +232,8 @@ class Model(StandAloneEnv):
         """Another log's rows, their places in it, and its index."""
         import pandas as pd
 
-        if logs.is_table(log):
-            rows, order, _ = logs.read(log, self.columns._replace(reward=None))
+        if tables.is_table(log):
+            rows, order, _ = tables.read(log, self.columns._replace(reward=None))
             return (
                 rows._replace(observations=rows.observations - self._seen.start),
                 order,

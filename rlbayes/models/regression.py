@@ -102,15 +102,14 @@ class Regression:
             self._improve(_log_loss(happened, shares))
 
     def randomise(self, precisions: np.ndarray) -> None:
-        """Draw u and v from their first prior, in the directions of which the rows say nothing.
+        """Draw u and v from a standard prior, in the directions of which the rows say nothing.
 
         There is one wherever an action never varied, or followed from the observation.
         """
-        sds = np.repeat([LINEAR_SD, 1], [self.linear, self.units])
-        features = sds * np.hstack([self.x, self._forward(self.weights)[1]])
+        features = np.hstack([self.x, self._forward(self.weights)[1]])
         values, vectors = np.linalg.eigh(features.T * precisions @ features)
         kept = self.rng.normal(size=self.outer) / (1 + values.clip(0))
-        self.weights[: self.outer] += sds * (vectors @ kept)
+        self.weights[: self.outer] += vectors @ kept
 
     def table(self, width: int, last: int) -> np.ndarray:
         """The weights for `width` inputs with the 1 at `last`: a row an input, and then v."""

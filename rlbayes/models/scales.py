@@ -27,8 +27,8 @@ def blank(
     both = np.hstack([np.vstack([before, after]), np.tile(log.actions[rows], (2, 1))])
     rewards = log.rewards[rows if ends.all() else rows[~ends]]
     center, scale = np.median(both, axis=0), _spread(both, tail)
-    if len(firsts := log.observations[log.is_first & log.is_seen]):  # no usual start is wild
-        scale[:size] = np.maximum(scale[:size], np.median(abs(firsts - center[:size]), axis=0) / 3)
+    distances = np.median(abs(log.observations[log.starts] - center[:size]), axis=0)
+    scale[:size] = np.maximum(scale[:size], distances / 3)  # no usual start is wild
     widths = np.ptp(taken.ranges, axis=1) if taken.is_continuous else taken.levels
     for stand_in in (np.append(abs(center[:size]), widths / 4), 1):  # for what never varied
         scale = np.where(scale, scale, stand_in)

@@ -13,9 +13,9 @@ from rlbayes.algorithms.base import settings
 from rlbayes.algorithms.smc import inverse_temperature, resample
 from rlbayes.rollouts.source import Source
 from rlbayes.sampling.target import penalised
-from tests.toys import MDP, Ledger, Sign, as_function
+from tests.toys import MDP, Ledger, Sign, as_function, brief
 
-BUDGETS = {"smc": 15_000, "mh": 15_000, "off-policy-mh": 12_000}
+BUDGETS = {"smc": 15_000, "mh": 15_000, "off-policy-mh": 12_000, "model-based": 300}
 RETURNS = {  # the least and the most that twelve steps can earn
     "Blackjack-v1": (-1, 1),
     "FrozenLake-v1": (0, 1),
@@ -47,11 +47,12 @@ def test_runs_on_gymnasiums_environments(name, env):
         "mh": rb.MetropolisHastings(episodes=2),
     }
     kwargs = {"max_episode_steps": 12}
-    run = rb.train(small.get(name, name), env, iterations=2, env_kwargs=kwargs)
+    run = rb.train(small.get(name, brief(name)), env, iterations=2, env_kwargs=kwargs)
     assert np.isfinite(run.history.to_numpy(float)).all()
     assert np.isfinite(run.policy.parameters).all()
     low, high = RETURNS[env]
-    assert run.history["mean_return"].between(low, high).all()
+    whole = run.history[run.history["length"] == 12] if "length" in run.history else run.history
+    assert whole["mean_return"].between(low, high).all()
     assert run.history["episodes"].iloc[-1] <= run.steps <= 12 * run.history["episodes"].iloc[-1]
 
     # The policy earns in a plain Gymnasium loop exactly what `evaluate` reports for that seed.

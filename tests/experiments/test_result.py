@@ -11,6 +11,8 @@ import rlbayes as rb
 from rlbayes.algorithms import ALGORITHMS
 from tests.toys import MDP, Ledger, Sign
 
+MODEL_FREE = [name for name in ALGORITHMS if name != "model-based"]  # it has tests of its own
+
 
 def test_every_way_to_a_policy_goes_on_with_its_random_stream():
     run = rb.train(rb.Reinforce(learning_rate=1e-9), MDP, iterations=1, test_every=1)
@@ -45,7 +47,7 @@ def good():
     return rb.train("smc", "Acrobot-v1", steps=5_000_000).policy
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", MODEL_FREE)
 def test_no_method_hands_back_much_less_than_it_was_given(name, good):
     run = rb.train(name, "Acrobot-v1", policy=good, steps=30_000)
     before, after = (
@@ -96,7 +98,7 @@ def test_smc_hands_back_no_less_than_its_typical_particle():
     assert max(shortfalls) < 0.1
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", MODEL_FREE)
 @pytest.mark.parametrize(("noise", "words"), [(0, "never varied from 2"), (1, "never rose")])
 def test_a_run_that_learned_nothing_says_so(name, noise, words):
     kwargs = {"rewards": [[2, 2]], "reward_noise": noise}
@@ -110,7 +112,7 @@ def test_a_run_that_learned_nothing_says_so(name, noise, words):
 
 
 @pytest.mark.filterwarnings("error::rlbayes.TrainingWarning")
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", MODEL_FREE)
 def test_a_run_that_learned_says_nothing(name):
     run = rb.train(name, "CartPole-v1", steps=300_000 if "mh" in name or name == "smc" else 50_000)
     assert rb.evaluate(run.policy, "CartPole-v1").returns.mean() > 40

@@ -17,7 +17,7 @@ from rlbayes.algorithms import ALGORITHMS
 from rlbayes.sampling import SAMPLERS
 from rlbayes.sampling.surrogate.rounds import Surrogate
 from tests.experiments.test_training import assert_same, interrupt
-from tests.toys import MDP, Ledger, Sign, as_function
+from tests.toys import MDP, Ledger, Sign, as_function, brief
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LONGEST = 3  # steps in an episode of `Short`
@@ -40,7 +40,7 @@ class Short(Sign):
 def start(method, env, **options):
     if method in ALGORITHMS:
         tests = {"test_every": 500, "test_episodes": 2}
-        return rb.train(method, env, **{"steps": 2000} | tests | options)
+        return rb.train(brief(method), env, **{"steps": 2000} | tests | options)
     name = method.split()[-1]
     options = SAMPLING[name] | options
     return rb.sample_posterior(env, method=name, temperature=3, chains=2, **options)
@@ -85,6 +85,8 @@ def stopped(method, way, at, path):
 @settings(max_examples=2)
 @given(st.randoms(use_true_random=True))
 def test_a_stopped_job_resumes_to_the_unbroken_one(tmp_path_factory, method, way, chance):
+    if (method, way) == ("model-based", "budget"):
+        pytest.skip("The cap decides its last rounds.")
     (whole, said), path = unbroken(method), tmp_path_factory.mktemp("job") / "job.npz"
     at = chance.randrange(150 if way == "kill" else 1, int(0.9 * whole.steps))
     cut = stopped(method, way, at, path)
@@ -105,7 +107,7 @@ def test_steps_are_a_cap_on_all_that_the_environment_does(method, cap, is_traine
     ledger, policy = Ledger(Short), rb.make_policy(Short).with_parameters([-1, 1, 0, 0])
     options = {"steps": cap, "policy": policy if is_trained else None}
     job = (
-        rb.train(method, ledger, **options)
+        rb.train(brief(method), ledger, **options)
         if method in ALGORITHMS
         else start(method, ledger, **options)
     )

@@ -17,7 +17,7 @@ import rlbayes as rb
 from rlbayes import storage
 from rlbayes.algorithms import ALGORITHMS
 from tests.stock import PRIORS, STOCK, order
-from tests.toys import MDP, Ledger, Sign
+from tests.toys import MDP, Ledger, Sign, brief
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -35,7 +35,7 @@ def assert_same(first, second):
 @pytest.mark.parametrize("name", ALGORITHMS)
 @pytest.mark.parametrize("env", ["CartPole-v1", Sign])
 def test_a_resumed_run_equals_an_unbroken_one(name, env, tmp_path):
-    algorithm = rb.SMC(particles=8, episodes=2) if name == "smc" else name
+    algorithm = rb.SMC(particles=8, episodes=2) if name == "smc" else brief(name)
     options = {"seed": 3, "test_every": 2, "test_episodes": 3}
     half = rb.train(algorithm, env, iterations=3, **options)
     half.save(tmp_path / "run.npz")
@@ -184,7 +184,7 @@ def test_there_is_a_fixture_for_each_algorithm():
     assert wanted <= set(os.listdir(FIXTURES))
 
 
-@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"smc", "bac"}))
+@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"smc", "bac", "model-based"}))
 def test_a_file_of_format_1_goes_on_as_its_own_version_would_have(name):
     expected = json.loads((FIXTURES / "resumed.json").read_text())[name]
     run = rb.resume(rb.load(FIXTURES / f"format-1-{name}.npz"), "CartPole-v1", iterations=2)

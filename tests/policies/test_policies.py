@@ -14,7 +14,7 @@ from rlbayes.algorithms import ALGORITHMS
 from rlbayes.policies import network
 from rlbayes.policies.policy import AveragedPolicy, Policy
 from rlbayes.policies.spaces import describe, rebuild
-from tests.toys import MDP, AnySpaces
+from tests.toys import MDP, AnySpaces, brief
 
 MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)])
 FINITE = spaces.MultiDiscrete([2, 3])
@@ -169,7 +169,7 @@ def test_any_algorithm_on_any_spaces(seen, taken, algorithm, kind):
         "off-policy-mh": rb.OffPolicyMetropolisHastings(episodes=4),
     }
     env = AnySpaces(seen, taken)
-    run = rb.train(small.get(algorithm, algorithm), env, iterations=2, policy=kind)
+    run = rb.train(small.get(algorithm, brief(algorithm)), env, iterations=2, policy=kind)
     assert np.isfinite(run.history.to_numpy(float)).all()
     assert taken.contains(run.policy.predict(env.reset(seed=0)[0])[0])
     assert rebuild(json.loads(json.dumps(describe(seen)))) == seen

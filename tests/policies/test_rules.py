@@ -99,7 +99,9 @@ def test_mistakes_in_a_rule(function, priors, word):
         rb.make_rule(LostSales, function, priors)
 
 
-@pytest.mark.parametrize("name", sorted(set(rb.algorithms.ALGORITHMS) - {"mh", "smc"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(rb.algorithms.ALGORITHMS) - {"mh", "smc", "model-based"})
+)
 def test_methods_that_need_a_score_refuse_a_rule(name):
     ledger = Ledger(LostSales)
     with pytest.raises(ValueError, match="a rule does not have"):
