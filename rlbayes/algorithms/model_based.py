@@ -21,7 +21,7 @@ FIRST_EPISODES = 4
 SHORTEST_ROUND, LONGEST_ROUND = 50, 10_000
 CHECKED, REMEMBERED = 3, 8  # episodes in a round, and in all, that are set beside the model's
 LETDOWN = 0.5  # an episode is one if it misses this share of the promised gain over random play
-LAST_EFFORT = 4  # searches, in the last round
+LAST_EFFORT = 3  # searches, in the last round
 TAIL = 0.1  # early episodes may run far from where good policies go
 UNKNOWN_HORIZON = 200  # the least that is assumed, until a time limit shows
 
@@ -83,9 +83,8 @@ class ModelBased(Algorithm):
         if policy.has_priors:  # another draw at each step, or the action would follow from the rest
             player = policy.averaged(rng.normal(size=(100, size)))
         steps = int(max(min(self.first_steps, left / 2), FEWEST_STEPS))
-        trials = _play(
-            simulator, player, player.members, steps, math.ceil(steps / FIRST_EPISODES), rng
-        )
+        longest = math.ceil(steps / FIRST_EPISODES)
+        trials = _play(simulator, player, player.members, steps, longest, rng)
         log, limit, none = _logged(trials, player), _time_limit(trials, simulator), np.empty(0)
         fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng)
         return ModelState(policy.parameters, log, fit, limit, np.empty((0, size)), none, none)
@@ -197,13 +196,11 @@ def _promise(planner: Planner, trial: Trial) -> tuple[float, float]:
 
 def _ceiling(trial: Trial, horizon: int, is_letdown: bool, must_be_whole: bool) -> float:
     """A real return counts against a policy if it was a letdown, or must beat a trained start."""
-    played = trial.played
-    share = (
-        1 if played.lengths.item() < trial.cut or played.terminated else min(trial.cut / horizon, 1)
-    )
+    earned, length = trial.played.returns.item(), trial.played.lengths.item()
+    is_whole = trial.played.terminated.item() or length < trial.cut or length >= horizon
     if must_be_whole:
-        return played.returns.item() if share == 1 else -math.inf
-    return played.returns.item() / share if is_letdown else math.inf
+        return earned if is_whole else -math.inf
+    return earned * (1 if is_whole else horizon / length) if is_letdown else math.inf
 
 
 def _logged(trials: list[Trial], policy: Policy) -> Log:

@@ -117,6 +117,8 @@ class Planner:
         """Search afresh, and refine that or `best`. Returns the result, and then some near it."""
         view = _View(self.simulator, self.coordinates, self.model.horizon)
         point = self.coordinates.point(best)
+        if not (self.found.scale[-1] or len(self.found.endings)):  # all policies earn the same
+            return self.coordinates.parameters(point[None])
         point = self._better(self._smc(view, 0 * point, WIDE, 0.5)[0], point)
         found = self._smc(view, point, NARROW, 0.5)
         found[0] = self._better(found[0], point)

@@ -61,11 +61,8 @@ class Model(StandAloneEnv):
             constants=found.constants(reward == DISAGREEMENT),
             info={"start": self._seen.size + START},
         )
-        self.observation_space, self.horizon, self.history = (
-            observation_space,
-            horizon,
-            found.history,
-        )
+        self.observation_space, self.horizon = observation_space, horizon
+        self.history = found.history
         self.fit, self.reward, self._is_plain = fit, reward, is_plain(observation_space)
         self.columns = columns or Columns.numbered(self._seen.size, len(Actions(action_space).low))
         self._compile()
@@ -234,11 +231,8 @@ class Model(StandAloneEnv):
 
         if tables.is_table(log):
             rows, order, _ = tables.read(log, self.columns._replace(reward=None))
-            return (
-                rows._replace(observations=rows.observations - self._seen.start),
-                order,
-                log.index,
-            )
+            rows.observations[:] -= self._seen.start
+            return rows, order, log.index
         rows = Log.of(log, log.actions, self._seen.start)
         if (rows.observations.shape[1], rows.actions.shape[1]) != tuple(map(len, self.columns[:2])):
             raise ValueError("These episodes have other observations or actions than the model.")
