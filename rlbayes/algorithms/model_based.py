@@ -21,8 +21,8 @@ FIRST_EPISODES = 4
 SHORTEST_ROUND, LONGEST_ROUND = 50, 10_000
 CHECKED, REMEMBERED = 3, 8  # episodes in a round, and in all, that are set beside the model's
 LETDOWN = 0.5  # an episode is one if it misses this share of the promised gain over random play
-LAST_EFFORT = 3  # searches, in the last round
-TAIL = 0.1  # early episodes may run far from where good policies go
+LAST_EFFORT = 5  # searches, in the last round
+RUNAWAY = 20  # times the usual shortfall of an episode's mean reward from the best one's
 UNKNOWN_HORIZON = 200  # the least that is assumed, until a time limit shows
 
 
@@ -36,6 +36,7 @@ class ModelState(NamedTuple):
     letdowns: np.ndarray  # of the latest episodes that were checked
     is_exploring: bool = False
     keeps_start: bool = False
+    discord: float = 0.0  # see `Planner.discord`
 
 
 class Trial(NamedTuple):
@@ -86,7 +87,7 @@ class ModelBased(Algorithm):
         longest = math.ceil(steps / FIRST_EPISODES)
         trials = _play(simulator, player, player.members, steps, longest, rng)
         log, limit, none = _logged(trials, player), _time_limit(trials, simulator), np.empty(0)
-        fit = fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng)
+        fit = _fit(log, policy, rng)
         return ModelState(policy.parameters, log, fit, limit, np.empty((0, size)), none, none)
 
     def step(
@@ -114,7 +115,7 @@ class ModelBased(Algorithm):
         ceiling = _ceiling(trials[0], model.horizon, letdowns[0], policy.is_trained)
         state = state._replace(
             log=log,
-            fit=fitting.fit(log, policy.observations, policy.actions, FOLDS, TAIL, rng),
+            fit=_fit(log, policy, rng),
             time_limit=state.time_limit or _time_limit(trials, simulator),
             candidates=np.vstack([found[0], state.candidates]),
             ceilings=np.append(ceiling, state.ceilings),
@@ -132,7 +133,8 @@ class ModelBased(Algorithm):
         values = np.minimum(rated, state.ceilings)
         keeps = policy.is_trained and max(rated[-1], state.ceilings[-1]) >= values.max()
         best = state.candidates[-1 if keeps else values.argmax()]
-        return state._replace(parameters=best, keeps_start=bool(keeps))
+        discord = planner.discord(best)
+        return state._replace(parameters=best, keeps_start=bool(keeps), discord=discord)
 
     def _round(self, state: ModelState, simulator: Simulator, horizon: int, is_whole: bool) -> int:
         """The next round's steps. The last is short, since no search comes after it."""
@@ -157,12 +159,20 @@ class ModelBased(Algorithm):
         return state.log.observations
 
     def doubt(self, state: ModelState) -> str | None:
+        advice = (
+            'More steps may help. If the task has contacts, jumps or categories, use "bac", '
+            "which needs no model."
+        )
         if len(state.letdowns) >= CHECKED and state.letdowns.mean() > 0.6:
             return (
                 f"The model fails here: in {state.letdowns.sum():.0f} of the last "
                 f"{len(state.letdowns)} real episodes that were checked, the policy missed over "
-                "half of the gain that the model had promised. Contacts, jumps and categories are "
-                'the usual causes. Use "bac", which needs more steps and no model.'
+                f"half of the gain that the model had promised. {advice}"
+            )
+        if state.discord > LETDOWN:
+            return (
+                f"The model fails here: its draws differ on the policy's return by "
+                f"{state.discord:.2g} times its gain over random actions. {advice}"
             )
         if state.keeps_start:
             return (
@@ -172,7 +182,7 @@ class ModelBased(Algorithm):
         if state.is_exploring:
             return (
                 "The model shows nothing clearly better than holding one action, so model-based "
-                'was still exploring. Give it more steps or, if the model fails here, use "bac".'
+                f"was still exploring. {advice}"
             )
         return None
 
@@ -187,6 +197,14 @@ def _play(
         played = simulator.run(policy, theta, checks.episode_keys(rng, 1), trace=True, cut=cut)
         trials.append(Trial(theta, cut, played.reshaped(-1)))
     return trials
+
+
+def _fit(log: Log, policy: Policy, rng: np.random.Generator) -> Fit:
+    """Early episodes may have run far from where good policies go. They must not set the units."""
+    sums = np.add.reduceat(np.nan_to_num(log.rewards), np.flatnonzero(log.is_first))
+    means = (sums / log.lengths).repeat(log.lengths + 1)
+    is_tame = means.max() - means <= RUNAWAY * np.median(means.max() - means)
+    return fitting.fit(log, policy.observations, policy.actions, FOLDS, rng, is_tame)
 
 
 def _promise(planner: Planner, trial: Trial) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Searching for a policy inside a model, by "smc".
 
-The search has coordinates of its own, in which the logged observations and actions are of about
-unit size. Its networks act with no noise.
+The search has coordinates of its own, in which the logged observations have a standard deviation
+of 1, and the actions of a half. Its networks act with no noise.
 """
 
 import copy
@@ -21,7 +21,7 @@ from rlbayes.policies.policy import Policy
 from rlbayes.rollouts.compiled_path import CompiledSimulator
 from rlbayes.rollouts.simulator import Episodes
 
-WIDE, NARROW = 3.0, 0.5  # a network's prior sds, for a new search and for one that refines
+WIDE, NARROW = 3.0, 1.0  # a network's prior sds, for a new search and for one that refines
 SHARP, QUIET = 1000.0, -20.0  # a factor on logits, and a log sd, that leave nothing to chance
 LONGEST_SEARCHED, LONGEST_JUDGED = 300, 2000  # steps in an episode
 OTHER_STARTS = 8  # rows from within episodes weigh as much as this many logged starts
@@ -40,7 +40,7 @@ class Coordinates:
         outputs = slice(net.output_start, net.spread_start)
         widths = np.where(taken.scale, taken.scale, 1)
         if policy.has_scores:
-            sizes = found.scale[size:-1] / widths if net.is_gaussian else SHARP
+            sizes = 2 * found.scale[size:-1] / widths if net.is_gaussian else SHARP
             self.units[outputs].reshape(-1, net.outputs)[:] = sizes
             self.units[net.spread_start :], self.origin[net.spread_start :] = 0, QUIET
         if net.encoding == network.DENSE:
@@ -102,9 +102,8 @@ class Planner:
         particles, last = int(np.clip(8 * len(center), 16, 64)), view.inside.steps + steps
         stages = np.clip(steps / (4 * particles * view.cut), 4, 10 + len(center))
         sd /= WIDE * RULE_FACTOR if policy.has_priors else 1  # a wide search covers a rule's priors
-        method = SMC(
-            particles=particles, prior_scale=sd, half_life=stages / 4, growth=4, scale_layers=False
-        )
+        pace: Any = {"keep": 0.3, "half_life": stages / 4, "growth": 4}
+        method = SMC(particles=particles, prior_scale=sd, scale_layers=False, **pace)
         state = method.start(view, policy.with_parameters(center), self.rng)
         while not state.stages or (view.inside.steps < last and state.stages < 2 * stages):
             state = method.step(state, view, policy, self.rng)[0]
@@ -148,6 +147,18 @@ class Planner:
         held, (own,) = (self.simulator.run(*x, keys, cut=LONGEST_JUDGED).returns for x in pairs)
         gains = own - held[held.mean(axis=1).argmax()]
         return bool(gains.mean() > 2 * gains.std() / math.sqrt(len(gains)))
+
+    def discord(self, theta: np.ndarray) -> float:
+        """The sd of the policy's return among the draws, as a share of its gain over chance."""
+        keys, chance = self._keys(), random_policy(self.policy)
+
+        def mean(model: Model, policy: Policy, theta: np.ndarray) -> float:
+            inside = CompiledSimulator(model, model.horizon, 1)
+            return inside.run(policy, theta, keys, cut=LONGEST_JUDGED).returns.mean()
+
+        own = [mean(draw, self.policy, theta) for draw in self.model.draws]
+        base = mean(self.model, chance, chance.parameters)
+        return float(np.std(own, ddof=1) / (abs(np.mean(own) - base) or math.inf))
 
     def expected(self, theta: np.ndarray, first: np.ndarray, steps: int) -> tuple[float, float]:
         """The mean return in so many steps from this observation, and that of random actions."""

@@ -14,7 +14,7 @@ from rlbayes.models.model import LEARNED, Model, ModelWarning
 from rlbayes.models.tables import Columns
 from rlbayes.policies.spaces import Actions, Observations
 
-DRAWS, TAIL = 10, 0.01
+DRAWS = 10
 
 
 def fit_model(
@@ -85,7 +85,7 @@ def fit_model(
         rows = rows._replace(rewards=np.zeros(len(rows.rewards)))
 
     with jobs.one_blas_thread():
-        fit = fitting.fit(rows, seen, taken, DRAWS, TAIL, rng)
+        fit = fitting.fit(rows, seen, taken, DRAWS, rng)
     paid = function or (None if space is None and reward is None else LEARNED)
     space, horizon = space or box(*fit.dynamics.bounds), horizon or int(rows.lengths.max())
     model = Model(fit, space, taken.space, horizon, columns, paid)

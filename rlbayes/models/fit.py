@@ -10,7 +10,7 @@ from rlbayes.models.dynamics import DRAW, INPUTS, Dynamics
 from rlbayes.models.logs import Log
 from rlbayes.models.regression import predict
 
-POOR = 0.9  # of a naive forecast's error
+POOR = 0.95, 0.7  # of a naive forecast's error, in one step and in the few and noisy free runs
 HARMLESS = 0.1  # an error this small, beside a typical change, raises no doubt
 
 
@@ -20,8 +20,9 @@ class Fit(NamedTuple):
     dynamics: Dynamics
     steps: int  # that they were fitted to
     stretch: int  # the most steps in a free run
-    errors: np.ndarray  # (span, observation): root mean squares over 1, 2, 4, ... steps of one
+    errors: np.ndarray  # rows one step and free run: the root mean square for each observation
     baseline: np.ndarray  # the same, for the forecast that nothing changes
+    losses: np.ndarray  # for each row, the mean logarithm of the errors, which no rare jump sways
     step_errors: np.ndarray  # of each standardised change and the reward, after one step
     action_doubt: float = 0.0  # `doubt` at the logged rows, with other actions
 
@@ -29,20 +30,15 @@ class Fit(NamedTuple):
     def is_linear(self) -> bool:
         return not self.dynamics.weights[:, : len(self.dynamics.stride), -1].any()
 
-    def scores(self, most: Any = np.inf) -> np.ndarray:
-        """For each span, the mean logarithm of the error's share of the baseline's, down to 1%."""
-        moves, baseline = self.baseline[0] > 0, np.minimum(self.baseline, most)
-        shares = self.errors[:, moves] / baseline[:, moves] if moves.any() else np.ones((1, 1))
-        return np.log(shares + 0.01).mean(axis=1)
-
     @property
     def is_poor(self) -> bool:
         """Whether it hardly beats both the last observation and their mean, as forecasts.
 
         One step is enough to clear it, since no free run can follow an unstable plant for long.
         """
-        scores = self.scores(self.dynamics.scale[: len(self.dynamics.stride)])
-        return bool(min(scores[0], scores.mean()) > np.log(POOR))
+        moves, spread = self.baseline[0] > 0, self.dynamics.scale[: len(self.dynamics.stride)]
+        shares = self.errors[:, moves] / np.minimum(self.baseline, spread)[:, moves]
+        return not (moves.any() and (np.log(shares + 0.01).mean(axis=1) < np.log(POOR)).any())
 
     def doubt(self, rows: np.ndarray) -> float:
         """The draws' disagreement at these inputs, in units of their error on held-out rows."""

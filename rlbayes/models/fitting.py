@@ -33,18 +33,23 @@ def check_width(observations: int, actions: int) -> None:
 
 
 def fit(
-    log: Log, seen: Observations, taken: Actions, draws: int, tail: float, rng: np.random.Generator
+    log: Log,
+    seen: Observations,
+    taken: Actions,
+    draws: int,
+    rng: np.random.Generator,
+    is_tame: np.ndarray | None = None,
 ) -> Fit:
     """Try a linear form with each history, and hidden units with the shortest and the best.
 
-    The share `tail` of the rows, at each end of a column's range, may be wild: glitches, or
-    episodes that ran away. They do not set the units, and count for little.
+    Only the rows that are tame set the units, and those far outside them count for little.
     """
-    fitter = Fitter(log, seen, taken, draws, tail, rng)
+    is_tame = log.is_linked if is_tame is None else is_tame
+    fitter = Fitter(log, is_tame, seen, taken, draws, rng)
     linear = _best([fitter.candidate(history, 0) for history in fitter.histories])
     candidates, history = [linear, fitter.candidate(1, UNITS)], linear.dynamics.history
     # If hidden units halve the error, the history was only standing in for them.
-    if history > 1 and np.mean(candidates[1].scores() - linear.scores()) > -np.log(2):
+    if history > 1 and np.mean(candidates[1].losses - linear.losses) > -np.log(2):
         candidates.append(fitter.candidate(history, UNITS))
     return fitter.completed(_best(candidates))
 
@@ -53,12 +58,13 @@ def _best(candidates: list[Fit]) -> Fit:
     """The first that is about as good as any in a free run.
 
     To replace the very first, one must also win a single step, because under a controller the
-    logged actions betray the later observations to a free run.
+    logged actions betray the later observations to a free run. And none may be far behind in a
+    single step, because all free runs of an unstable plant end alike.
     """
-    scores = np.array([each.scores() for each in candidates])
-    means = np.where(scores[:, 0] < scores[0, 0] - WORTH / 3, scores.mean(axis=1), np.inf)
-    means[0] = scores[0].mean()
-    return candidates[np.argmax(means <= means.min() + WORTH)]
+    steps, runs = np.transpose([each.losses for each in candidates])
+    runs[1:][steps[1:] > steps[0] - WORTH] = np.inf
+    runs[steps > steps[runs < np.inf].min() + 10 * WORTH] = np.inf
+    return candidates[np.argmax(runs <= runs.min() + WORTH)]
 
 
 class Fitter:
@@ -67,10 +73,10 @@ class Fitter:
     def __init__(
         self,
         log: Log,
+        is_tame: np.ndarray,
         seen: Observations,
         taken: Actions,
         draws: int,
-        tail: float,
         rng: np.random.Generator,
     ) -> None:
         rows = np.flatnonzero(log.is_linked)
@@ -79,7 +85,7 @@ class Fitter:
         is_kept = np.isin(stretches, rng.permutation(stretches[-1] + 1)[: MOST_STEPS // length])
         self.rows, self.stretches = rows[is_kept], np.arange(is_kept.sum()) // length
         self.ages, self.ends = log.ages[self.rows], log.is_end[self.rows + 1]
-        self.blank = scales.blank(log, self.rows, self.ends, seen, taken, tail)
+        self.blank = scales.blank(log, self.rows, is_tame[self.rows], seen, taken)
         self.log, self.rng, self.size, self.near = log, rng, seen.size, self.blank.near
         self.targets = self._targets(self.rows)
 
@@ -150,28 +156,35 @@ class Fitter:
         record = self._held_out(found)
         return Fit(found._replace(weights=tables[:, 1]), len(self.rows), *record, np.zeros(0))
 
-    def _held_out(self, found: Dynamics) -> tuple[int, np.ndarray, np.ndarray]:
-        """`Fit.stretch`, `errors` and `baseline`, on the rows that the longest history can use."""
-        is_tried, observations = self.ages >= self.histories[-1] - 1, self.log.observations
+    def _held_out(self, found: Dynamics) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        """`Fit`'s stretch, errors, baseline and losses, on rows that any history can use."""
+        is_tried = self.ages >= self.histories[-1] - 1
         rows, stretches = self.rows[is_tried], self.stretches[is_tried]
-        first = np.flatnonzero(
-            (np.diff(rows, prepend=-2) > 1) | (np.diff(stretches, prepend=-1) > 0)
-        )
-        lengths = np.diff(first, append=len(rows))
-        calm, longest = (
-            np.minimum.reduceat(self.calm[is_tried, self.histories[-1]], first),
-            int(lengths.max()),
-        )
-        run, squares = FreeRun(found, stretches[first] % FOLDS), np.zeros((longest, 2, self.size))
-        run.begin(self.log, rows[first])
-        for age in range(longest):
-            at = rows[first + np.minimum(age, lengths - 1)]
-            guesses = np.array([run.step(self.log.actions[at]), observations[rows[first]]])
-            squares[age] = (calm * (age < lengths)) @ (guesses - observations[at + 1]) ** 2
-        spans = np.minimum(2 ** np.arange(1 + (longest - 1).bit_length()), longest)
-        counts = np.minimum(spans[:, None], lengths) @ calm
-        errors = np.sqrt(squares.cumsum(axis=0)[spans - 1] / counts[:, None, None])
-        return longest, errors[:, 0], errors[:, 1]
+        is_new = (np.diff(rows, prepend=-2) > 1) | (np.diff(stretches, prepend=-1) > 0)
+        errors, losses = [], []
+        for first in (np.arange(len(rows)), np.flatnonzero(is_new)):
+            lengths = np.diff(first, append=len(rows))
+            squares = self._squares(found, rows[first], lengths, stretches[first] % FOLDS)
+            weights = lengths * np.minimum.reduceat(self.calm[is_tried, self.histories[-1]], first)
+            errors.append(np.sqrt(np.average(squares, axis=0, weights=weights)))
+            shares = np.sqrt(squares[:, 0]) / np.where(errors[-1][1], errors[-1][1], np.inf)
+            losses.append(np.average(np.log(shares + 0.01).mean(axis=1), weights=weights))
+        ours, naive = np.swapaxes(errors, 0, 1)
+        return int(lengths.max()), ours, naive, np.array(losses)
+
+    def _squares(
+        self, found: Dynamics, first: np.ndarray, lengths: np.ndarray, draws: np.ndarray
+    ) -> np.ndarray:
+        """The mean squared error of each free run, and of the forecast that nothing changes."""
+        run, log, total = FreeRun(found, draws), self.log, np.zeros((2, len(first), self.size))
+        run.begin(log, first)
+        for age in range(lengths.max()):
+            at = first + np.minimum(age, lengths - 1)
+            guesses = np.array([run.step(log.actions[at]), log.observations[first]])
+            total += ((age < lengths) / lengths)[:, None] * (
+                guesses - log.observations[at + 1]
+            ) ** 2
+        return total.swapaxes(0, 1)
 
     def completed(self, chosen: Fit) -> Fit:
         """The chosen form with all its draws, their noise and their starts."""

@@ -1,7 +1,5 @@
 """The units and ranges of a log, so that a model does not depend on the user's."""
 
-from statistics import NormalDist
-
 import numpy as np
 
 from rlbayes.models.dynamics import Dynamics
@@ -9,24 +7,25 @@ from rlbayes.models.logs import Log
 from rlbayes.policies.spaces import Actions, Observations
 
 MARGIN = 0.5  # observations stay within this share of the log's range, on either side of it
+TAIL = 0.01  # of a column's values, at each end, play no part in its scale
 
 
-def _spread(values: np.ndarray, tail: float) -> np.ndarray:
-    """Each column's standard deviation, as far as it shows without the two tails."""
-    width = 2 * NormalDist().inv_cdf(1 - tail)
-    middle = np.ptp(np.quantile(values, [tail, 1 - tail], axis=0, method="nearest"), axis=0) / width
-    sd = values.std(axis=0) * (np.ptp(values, axis=0) > 0)
-    return np.where(middle > 1e-6 * sd, middle, sd)
+def _spread(values: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation with the two tails drawn in, unless it varies only there."""
+    ends = np.quantile(values, [TAIL, 1 - TAIL], axis=0, method="nearest")
+    middle, whole = (x.std(axis=0) * (np.ptp(x, axis=0) > 0) for x in (values.clip(*ends), values))
+    return np.where(middle > 1e-6 * whole, middle, whole)
 
 
 def blank(
-    log: Log, rows: np.ndarray, ends: np.ndarray, seen: Observations, taken: Actions, tail: float
+    log: Log, rows: np.ndarray, is_tame: np.ndarray, seen: Observations, taken: Actions
 ) -> Dynamics:
-    """Dynamics that have learned nothing, in the units of these rows. Some of them are `ends`."""
+    """Dynamics that have learned nothing, with the range of these rows and the tame ones' units."""
     size, before, after = seen.size, log.observations[rows], log.observations[rows + 1]
     both = np.hstack([np.vstack([before, after]), np.tile(log.actions[rows], (2, 1))])
-    rewards = log.rewards[rows if ends.all() else rows[~ends]]
-    center, scale = np.median(both, axis=0), _spread(both, tail)
+    ends, twice = log.is_end[rows + 1], np.tile(is_tame, 2)
+    rewards = log.rewards[rows[is_tame & ~ends] if (is_tame & ~ends).any() else rows]
+    center, scale = np.median(both[twice], axis=0), _spread(both[twice])
     distances = np.median(abs(log.observations[log.starts] - center[:size]), axis=0)
     scale[:size] = np.maximum(scale[:size], distances / 3)  # no usual start is wild
     widths = np.ptp(taken.ranges, axis=1) if taken.is_continuous else taken.levels
@@ -45,8 +44,8 @@ def blank(
     endings = np.column_stack([(after - center[:size]) / scale[:size], log.rewards[rows]])
     return Dynamics(
         center=np.append(center, np.median(rewards)),
-        scale=np.append(scale, _spread(rewards[:, None], tail)),
-        stride=_spread(np.vstack([after - before, before - after]), tail) / scale[:size],
+        scale=np.append(scale, _spread(rewards[:, None])),
+        stride=_spread(np.vstack([after - before, before - after])[twice]) / scale[:size],
         seen=(reach - center) / scale,
         limits=(bounds - center[:size]) / scale[:size],
         bounds=bounds,
