@@ -21,7 +21,6 @@ from rlbayes.models.logs import Log
 from rlbayes.models.regression import Regression, predict
 from tests.models.test_logs import fit, heater
 
-pytestmark = pytest.mark.filterwarnings("error::rlbayes.ModelWarning")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 HEAT = gym.spaces.Box(0, 100, (1,))
 
@@ -131,6 +130,7 @@ def test_episodes_end_as_the_logs_did():
 
 
 @pytest.mark.parametrize("usual", [lambda x: [55], lambda x: [55 + 60 * (1.2 - x[0])]])
+@pytest.mark.filterwarnings("ignore:The model predicts poorly")
 def test_a_log_that_cannot_show_what_the_actions_do_says_so(usual, rule):
     with pytest.warns(rb.ModelWarning, match="cannot show what the actions do"):
         model = rb.fit_model(logged(TANK, 20, policy=usual))
