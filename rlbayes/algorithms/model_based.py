@@ -165,13 +165,13 @@ class ModelBased(Algorithm):
         )
         if len(state.letdowns) >= CHECKED and state.letdowns.mean() > 0.6:
             return (
-                f"The model fails here: in {state.letdowns.sum():.0f} of the last "
+                f"The model is unreliable: in {state.letdowns.sum():.0f} of the last "
                 f"{len(state.letdowns)} real episodes that were checked, the policy missed over "
                 f"half of the gain that the model had promised. {advice}"
             )
         if state.discord > LETDOWN:
             return (
-                f"The model fails here: its draws differ on the policy's return by "
+                f"The model is unreliable: its draws differ on the policy's return by "
                 f"{state.discord:.2g} times its gain over random actions. {advice}"
             )
         if state.keeps_start:
