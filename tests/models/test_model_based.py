@@ -104,7 +104,6 @@ def test_where_its_model_fails_it_names_bac():
     ("env", "steps", "target"),
     [("Pendulum-v1", 1000, -200), ("MountainCarContinuous-v0", 3000, 90)],
 )
-@SILENT
 def test_it_learns_what_takes_a_nonlinear_model_or_exploring(env, steps, target):
     runs = [rb.train("model-based", env, steps=steps, seed=seed) for seed in range(3)]
     assert np.median([score(run.policy, env) for run in runs]) > target
