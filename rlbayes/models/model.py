@@ -115,7 +115,7 @@ class Model(StandAloneEnv):
 
     @property
     def draws(self) -> list["Model"]:
-        """An environment for each draw of the dynamics: one way that the world may be."""
+        """An environment for each draw of the dynamics. Each is one way that the world may be."""
         pairs = zip(self.fit.dynamics.weights, self.fit.dynamics.noise, strict=True)
         return [self.altered(weights=weights[None], noise=noise[None]) for weights, noise in pairs]
 
