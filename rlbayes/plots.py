@@ -38,6 +38,16 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
+def _panels(ax: "Axes | None", shape: tuple[int, int], inches: tuple[float, float]) -> np.ndarray:
+    """A grid of axes in the place of `ax`, or in a new figure of this size."""
+    place: Any = _axes(ax)
+    if ax is None:
+        place.figure.set_size_inches(inches)
+    grid = place.get_subplotspec().subgridspec(*shape).subplots(sharex="col", squeeze=False)
+    place.remove()
+    return grid
+
+
 def _text(label: Any) -> str:
     """A label as Matplotlib must be given it, so that it reads no mathematics into it."""
     return str(label).replace("$", r"\$")
@@ -187,11 +197,7 @@ def plot_forecast(model: Model, log: Any, ax: "Axes | None" = None) -> np.ndarra
     breaks = np.flatnonzero(~rows.goes_on) + 1
     x = np.insert(np.arange(float(len(order))), breaks, np.nan)
     bands, readings = (np.insert(y, breaks, np.nan, axis=0) for y in (bands, rows.observations))
-    place: Any = _axes(ax)
-    if ax is None:
-        place.figure.set_size_inches(7, 1 + 1.6 * len(names))
-    grid = place.get_subplotspec().subgridspec(len(names), 1).subplots(sharex=True, squeeze=False)
-    place.remove()
+    grid = _panels(ax, (len(names), 1), (7, 1 + 1.6 * len(names)))
     for j, panel in enumerate(grid[:, 0]):
         (mean, low, high), colour = bands[:, j].T, COLOURS["model-based"]
         panel.plot(x, readings[:, j], color="0.15", linewidth=1, label="logged")
@@ -205,12 +211,8 @@ def plot_forecast(model: Model, log: Any, ax: "Axes | None" = None) -> np.ndarra
 
 def _draw_pairs(ax: "Axes | None", draws: "pd.DataFrame", level: float) -> np.ndarray:
     """Each parameter's histogram with its band, and each pair's draws, in the place of `ax`."""
-    place: Any = _axes(ax)
     size, names = draws.shape[1], list(draws.columns)
-    if ax is None:
-        place.figure.set_size_inches(2.5 + 1.6 * size, 1.5 + 1.4 * size)
-    grid = place.get_subplotspec().subgridspec(size, size).subplots(sharex="col", squeeze=False)
-    place.remove()
+    grid = _panels(ax, (size, size), (2.5 + 1.6 * size, 1.5 + 1.4 * size))
     for (row, column), panel in np.ndenumerate(grid):
         across, up = draws[names[column]], draws[names[row]]
         if row == column:

@@ -139,8 +139,9 @@ class Model(StandAloneEnv):
         is_fast = self.is_compiled and getattr(policy, "is_compiled", False)
         episodes = int(np.clip((400_000 if is_fast else 10_000) // self.horizon, 4, 2000))
         play = partial(evaluate, policy, episodes=episodes, seed=seed, deterministic=deterministic)
-        first = play(self.draws[0], metrics=["start"])
-        table = [first.returns, *(play(draw).returns for draw in self.draws[1:])]
+        draws = self.draws
+        first = play(draws[0], metrics=["start"])
+        table = [first.returns, *(play(draw).returns for draw in draws[1:])]
         starts = np.unique(first.metrics["start"] / first.lengths, return_inverse=True)[1]
 
         def width(sample: np.ndarray, share: float) -> float:

@@ -88,7 +88,7 @@ def read(table: "pd.DataFrame", names: Columns) -> tuple[Log, np.ndarray, float 
         np.column_stack([_numbers(table, name)[order] for name in group]) for group in names[:2]
     )
     rewards = np.zeros(len(order)) if names.reward is None else _numbers(table, names.reward)[order]
-    if names.episode is not None and (episodes < 0).any():
+    if (episodes < 0).any():
         _refuse_orphans(table, names, episodes < 0)
     is_last = np.diff(episodes[order], append=-1) != 0
     has_action = ~np.isnan(actions).any(axis=1)
